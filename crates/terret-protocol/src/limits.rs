@@ -1,0 +1,30 @@
+//! Every limit of size, count and time, in one place. `docs/limits.md` is generated from [`TABLE`].
+
+const KIB: u64 = 1024;
+const MIB: u64 = 1024 * KIB;
+
+macro_rules! limits {
+    ($($name:ident = $value:expr, $unit:literal, $meaning:literal;)*) => {
+        $(#[doc = $meaning] pub const $name: u64 = $value;)*
+        /// Each limit's value, unit and meaning.
+        pub const TABLE: &[(u64, &str, &str)] = &[$(($name, $unit, $meaning)),*];
+    };
+}
+
+limits! {
+    PROMPT_BYTES = 16 * MIB, "bytes", "A prompt, or the instructions of a profile. A vendor may have a lower limit";
+    DOCUMENT_BYTES = 32 * MIB, "bytes", "A request, profile, schema, script or configuration file";
+    NESTING = 64, "levels", "Nesting of a request's `metadata` or `schema`";
+    ARGUMENT_BYTES = 128 * KIB - 1, "bytes", "One argument or environment value of a CLI, which is Linux's limit";
+    FRAME_BYTES = 64 * MIB, "bytes", "One line or frame of a CLI's output. A longer one is skipped with a note";
+    STDERR_NOTES = 200, "lines", "Lines of stderr kept as notes. After that only the tail is kept";
+    STDERR_LINE_BYTES = 4 * KIB, "bytes", "The part of one stderr line that is kept";
+    STDERR_TAIL_BYTES = 8 * KIB, "bytes", "The tail of stderr that is kept to explain a failure";
+    SECRET_MIN_BYTES = 8, "bytes", "The shortest value that is masked as a secret";
+    CONCURRENT_RUNS = 16, "runs", "Runs at once in one process, unless `max_concurrent_runs` says otherwise";
+    QUEUED_RUNS = 10_000, "runs", "Runs waiting for their turn in one process";
+    QUEUED_MESSAGES = 64, "messages", "Messages waiting for their turn in one conversation";
+    IDLE_SECONDS = 30 * 60, "seconds", "Silence that ends a run, unless `idle_timeout` says otherwise";
+    APPROVAL_SECONDS = 10 * 60, "seconds", "The wait for an approval, unless `approval_timeout` says otherwise";
+    LONGEST_SECONDS = 365 * 24 * 3600, "seconds", "The longest time limit that a request can name";
+}
