@@ -29,12 +29,25 @@ pub enum EventBody {
         session_id: Option<String>,
     },
     /// What the CLI says it has, as far as it says.
-    SystemInit { tools: Vec<ToolInfo>, mcp_servers: Vec<McpServerStatus>, plugins: Vec<String> },
+    SystemInit {
+        tools: Vec<ToolInfo>,
+        mcp_servers: Vec<McpServerStatus>,
+        plugins: Vec<String>,
+    },
     /// More of the main agent's reply.
-    AssistantTextDelta { text: String },
+    AssistantTextDelta {
+        text: String,
+    },
     /// More of the main agent's reasoning.
-    ReasoningDelta { text: String },
-    ToolCallStarted { tool_call_id: String, name: String, tool_kind: ToolKind, input: Value },
+    ReasoningDelta {
+        text: String,
+    },
+    ToolCallStarted {
+        tool_call_id: String,
+        name: String,
+        tool_kind: ToolKind,
+        input: Value,
+    },
     ToolCallFinished {
         tool_call_id: String,
         output: Value,
@@ -43,7 +56,11 @@ pub enum EventBody {
         denied: bool,
     },
     /// The CLI is calling its model again. Text since the last tool call may start over.
-    ApiRetry { attempt: u64, delay_ms: u64, reason: String },
+    ApiRetry {
+        attempt: u64,
+        delay_ms: u64,
+        reason: String,
+    },
     /// An increment. The result holds the sum.
     Usage(Usage),
     ApprovalRequested {
@@ -55,7 +72,11 @@ pub enum EventBody {
         /// When it is denied for want of an answer.
         deadline: Timestamp,
     },
-    ApprovalResolved { approval_id: String, decision: Decision, reason: Option<String> },
+    ApprovalResolved {
+        approval_id: String,
+        decision: Decision,
+        reason: Option<String>,
+    },
     /// The agent has finished with one message.
     TurnFinished {
         /// 1, 2, 3, ... within the run.
@@ -68,9 +89,16 @@ pub enum EventBody {
         error: Option<RunError>,
     },
     /// The last event of every run.
-    RunFinished { reason: FinishReason, result_text: Option<String>, error: Option<RunError> },
+    RunFinished {
+        reason: FinishReason,
+        result_text: Option<String>,
+        error: Option<RunError>,
+    },
     /// A frame that has no normalised form, or holds more than that form does.
-    RawVendorEvent { vendor: VendorName, payload: Value },
+    RawVendorEvent {
+        vendor: VendorName,
+        payload: Value,
+    },
     /// Something for a person to read. Standard error begins `stderr: `, an undecodable line `parse error: `.
     Note {
         message: String,

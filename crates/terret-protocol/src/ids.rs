@@ -36,7 +36,9 @@ impl fmt::Display for RunId {
 pub enum VendorName {
     Plain(String),
     /// The form that atomr's clients use for a vendor outside its fixed list.
-    Other { other: String },
+    Other {
+        other: String,
+    },
 }
 
 impl VendorName {

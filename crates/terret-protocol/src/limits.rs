@@ -14,6 +14,7 @@ macro_rules! limits {
 limits! {
     PROMPT_BYTES = 16 * MIB, "bytes", "A prompt, or the instructions of a profile. A vendor may have a lower limit";
     DOCUMENT_BYTES = 32 * MIB, "bytes", "A request, profile, schema, script or configuration file";
+    SKILL_FILES = 2_000, "files", "Files in the skill folders of one profile";
     NESTING = 64, "levels", "Nesting of a request's `metadata` or `schema`";
     ARGUMENT_BYTES = 128 * KIB - 1, "bytes", "One argument or environment value of a CLI, which is Linux's limit";
     FRAME_BYTES = 64 * MIB, "bytes", "One line or frame of a CLI's output. A longer one is skipped with a note";

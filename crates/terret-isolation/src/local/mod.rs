@@ -1,0 +1,147 @@
+//! Runs commands on this machine.
+
+mod family;
+mod guardian;
+mod unix;
+
+use std::{
+    io::{self, SeekFrom},
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use terret_protocol::RunId;
+use tokio::{
+    io::{AsyncReadExt, AsyncSeekExt},
+    net::TcpStream,
+    sync::OnceCell,
+};
+
+use self::{family::Family, guardian::Guardian};
+use crate::{Child, Command, Duplex, Exit, Isolator, Place, Process, Site};
+
+/// Each run's processes carry a variable of their own with this prefix, so nested runs keep their parents' too.
+pub const MARKER_PREFIX: &str = "TERRET_MARK_";
+
+/// The local isolator.
+pub struct Local {
+    scratch: PathBuf,
+    guardian: OnceCell<Arc<Guardian>>,
+}
+
+impl Local {
+    /// `scratch` is removed when this value is dropped or its process dies, if it has run anything.
+    pub fn new(scratch: PathBuf) -> Self {
+        Self { scratch, guardian: OnceCell::new() }
+    }
+}
+
+#[async_trait]
+impl Isolator for Local {
+    async fn enter(&self, site: &Site) -> io::Result<Box<dyn Place>> {
+        let guardian = self.guardian.get_or_try_init(|| async { Guardian::start(&self.scratch).map(Arc::new) }).await?;
+        let family = Arc::new(Family::new(marker(&site.run_id)));
+        guardian.watch(family.marker());
+        Ok(Box::new(LocalPlace { family, guardian: guardian.clone() }))
+    }
+
+    async fn clean_up(&self, run_id: &RunId) -> io::Result<()> {
+        Family::orphaned(marker(run_id)).kill_all().await
+    }
+}
+
+fn marker(run_id: &RunId) -> String {
+    let unique: String = run_id.random_part().chars().filter(char::is_ascii_alphanumeric).collect();
+    format!("{MARKER_PREFIX}{unique}")
+}
+
+struct LocalPlace {
+    family: Arc<Family>,
+    guardian: Arc<Guardian>,
+}
+
+#[async_trait]
+impl Place for LocalPlace {
+    async fn spawn(&self, command: &Command) -> io::Result<Process> {
+        let (program, arguments) =
+            command.argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
+        let mut child = unix::in_new_session(program)
+            .args(arguments)
+            .env_clear()
+            .envs(&command.env)
+            .env(self.family.marker(), "1")
+            .current_dir(&command.cwd)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let (Some(pid), Some(stdin), Some(stdout), Some(stderr)) =
+            (child.id(), child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(io::Error::other("the child has no pipes"));
+        };
+        self.guardian.watch(pid);
+        self.family.add_root(pid);
+        Ok(Process {
+            stdin: Box::pin(stdin),
+            stdout: Box::pin(stdout),
+            stderr: Box::pin(stderr),
+            child: Box::new(LocalChild { child, family: self.family.clone() }),
+        })
+    }
+
+    async fn read_file(&self, path: &Path, offset: u64) -> io::Result<Vec<u8>> {
+        let mut file = tokio::fs::File::open(path).await?;
+        file.seek(SeekFrom::Start(offset)).await?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).await?;
+        Ok(bytes)
+    }
+
+    async fn connect(&self, port: u16) -> io::Result<Box<dyn Duplex>> {
+        Ok(Box::new(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?))
+    }
+
+    async fn sweep(&self) -> io::Result<()> {
+        let killed = self.family.kill_all().await;
+        self.family.take_roots().into_iter().for_each(|root| self.guardian.forget(root));
+        killed
+    }
+}
+
+impl Drop for LocalPlace {
+    /// A run's task can be dropped in mid-run, when the host's runtime shuts down.
+    fn drop(&mut self) {
+        if self.family.has_roots() {
+            let _ = self.family.kill_once();
+        }
+        self.family.take_roots().into_iter().for_each(|root| self.guardian.forget(root));
+        self.guardian.forget(self.family.marker());
+    }
+}
+
+struct LocalChild {
+    child: tokio::process::Child,
+    family: Arc<Family>,
+}
+
+#[async_trait]
+impl Child for LocalChild {
+    async fn wait(&mut self) -> io::Result<Exit> {
+        self.child.wait().await.map(unix::exit)
+    }
+
+    fn note_descendants(&mut self) {
+        let _ = self.family.find();
+    }
+
+    async fn terminate(&mut self) -> io::Result<()> {
+        self.family.find()?;
+        // Once the child is reaped it has no id, and its number may be another process's.
+        self.child.id().into_iter().for_each(unix::terminate_group);
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Claude Code.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use terret_protocol::{Refusal, ToolKind, limits};
+
+use super::option;
+use crate::{Content, Job, Launch, mcp, profile, repository, tools::ToolRef};
+
+const REPOSITORY_SETTINGS: [&str; 6] = [
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".mcp.json",
+    ".claude/skills",
+    ".claude/agents",
+    ".claude/commands",
+];
+
+pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Result<Vec<String>, Refusal> {
+    let request = &job.request;
+    let mut arguments = permissions(job, launch);
+    if !job.is_trusted() {
+        launch.notes.extend(repository::left_out_note(job, &repository::find(job, &REPOSITORY_SETTINGS)));
+        arguments.push(option("--setting-sources", "user"));
+        arguments.extend(instruction_dirs(job, launch).into_iter().map(|dir| option("--add-dir", dir)));
+        launch.env.set("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1");
+    }
+    if !instructions.is_empty() {
+        arguments.push(option("--append-system-prompt-file", launch.file("instructions.md", instructions)));
+    }
+    if job.session.is_some() && job.instructions_changed {
+        arguments.push(option("--system-prompt-snapshot", "off"));
+    }
+    if profile::has_skills(&request.project) {
+        arguments.push(option("--plugin-dir", launch.skills_plugin(job)?));
+    }
+    let servers = mcp::table(job, mcp::claude_entry);
+    if !servers.is_empty() {
+        arguments.push(option("--mcp-config", launch.file("mcp.json", json!({"mcpServers": servers}))));
+    }
+    if let Some(tokens) = request.project.policy.max_tokens_per_call {
+        launch.env.set("CLAUDE_CODE_MAX_OUTPUT_TOKENS", tokens.to_string());
+    }
+    if !request.project.policy.allowed_models.is_empty() {
+        launch.env.set("CLAUDE_CODE_NO_MODEL_FALLBACK", "1");
+        launch.env.set("CLAUDE_CODE_SUBAGENT_MODEL", request.model.clone().unwrap_or_default());
+    }
+    arguments.extend(request.budget.max_turns.map(|turns| option("--max-turns", turns)));
+    // The stream gives a cost only when a turn ends, so only the CLI can stop in time.
+    if let Some(micro_usd) = request.budget.max_money_micro_usd {
+        let left = micro_usd as f64 / 1e6 - job.spent.cost_usd.unwrap_or(0.0);
+        arguments.push(option("--max-budget-usd", format!("{:.6}", left.max(1e-6))));
+    }
+    // The schema becomes a tool's input, which must be an object.
+    let schema = request.schema.as_ref().filter(|schema| schema["type"] == "object");
+    let schema = schema.map(|schema| option("--json-schema", schema));
+    let schema = schema.filter(|argument| argument.len() as u64 <= limits::ARGUMENT_BYTES);
+    launch.takes_schema = schema.is_some();
+    arguments.extend(schema);
+    Ok(arguments)
+}
+
+/// `full` is `acceptEdits` with every question allowed, because the bypass mode is refused to root.
+fn permissions(job: &Job, launch: &mut Launch) -> Vec<String> {
+    let tools = &job.tools;
+    let mut arguments = vec![option("--permission-mode", if job.is_read_only() { "manual" } else { "acceptEdits" })];
+    // Nobody can answer it, and plan mode and worktrees would change the terms of the run.
+    let mut removed = vec!["AskUserQuestion".to_owned(), "EnterPlanMode".into(), "ExitPlanMode".into()];
+    let mut settings = json!({});
+    if job.is_read_only() || tools.is_restricted() {
+        let mut remaining = tools.remaining();
+        let has_skills = profile::has_skills(&job.request.project) || !tools.is_restricted();
+        remaining.extend((has_skills && !remaining.contains(&"Skill")).then_some("Skill"));
+        arguments.push(option("--tools", remaining.join(",")));
+        let is_own = |server: &String| job.request.project.mcp_servers().any(|own| own.name == *server);
+        let wants_users_servers = tools.approved().iter().any(|entry| match entry {
+            ToolRef::Mcp { server, .. } => !is_own(server),
+            other => *other == ToolRef::Kind(ToolKind::Mcp),
+        });
+        arguments.extend((!wants_users_servers).then(|| "--strict-mcp-config".to_owned()));
+        // `--tools` leaves MCP tools alone, and a user's own rule may allow one. `ask` outranks that rule.
+        settings["permissions"] = json!({"ask": ["mcp__*"]});
+    }
+    if job.is_read_only() {
+        settings["disableAllHooks"] = json!(true);
+    }
+    if !tools.approves("EnterWorktree") {
+        removed.push("EnterWorktree".into());
+    }
+    arguments.extend(removed.into_iter().map(|tool| option("--disallowed-tools", tool)));
+    // Whole tools are allowed when the CLI asks. Only the CLI can judge a pattern.
+    arguments.extend(tools.approved().iter().filter_map(|entry| match entry {
+        ToolRef::Name(rule) if rule.contains('(') => Some(option("--allowed-tools", rule)),
+        _ => None,
+    }));
+    if settings != json!({}) {
+        arguments.push(option("--settings", launch.file("settings.json", settings)));
+    }
+    arguments
+}
+
+/// Leaving out a repository's settings also leaves out its instructions. These directories bring them back.
+///
+/// Only the working directory is added itself, since the agent may edit in any directory that is added.
+fn instruction_dirs(job: &Job, launch: &mut Launch) -> Vec<String> {
+    let users_own = job.env.directory("CLAUDE_CONFIG_DIR", ".claude").join("CLAUDE.md");
+    let mut files: Vec<PathBuf> = Vec::new();
+    for dir in job.workdir().ancestors() {
+        let present = |name: &str| Some(dir.join(name)).filter(|path| path.is_file() && *path != users_own);
+        let own: Vec<PathBuf> = ["CLAUDE.md", ".claude/CLAUDE.md"].into_iter().filter_map(present).collect();
+        files.extend(present("CLAUDE.local.md"));
+        files.extend(present("AGENTS.md").filter(|_| own.is_empty()));
+        files.extend(own.into_iter().filter(|_| dir != job.workdir()));
+    }
+    let mut dirs = Vec::new();
+    for (number, file) in files.into_iter().rev().enumerate() {
+        let dir = format!("instructions-{number}");
+        launch.add(Path::new(&dir).join("CLAUDE.md"), Content::Link(file));
+        dirs.push(launch.path(dir));
+    }
+    dirs.push(job.workdir().to_string_lossy().into_owned());
+    dirs
+}

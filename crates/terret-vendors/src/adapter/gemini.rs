@@ -1,0 +1,74 @@
+//! Gemini CLI. A private home would hide the user's sign-in, so skills are inlined and servers go over the protocol.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+use terret_protocol::{Refusal, ToolKind};
+
+use super::option;
+use crate::{Job, Launch, profile, repository, tools::ToolRef};
+
+const SYSTEM_POLICIES: [&str; 2] = ["/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies"];
+
+pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Result<Vec<String>, Refusal> {
+    let mut arguments = vec![option("--approval-mode", if job.is_read_only() { "default" } else { "auto_edit" })];
+    // With `false` and `--skip-trust`, settings load as for an untrusted folder, even one trusted before, and
+    // instructions as for a trusted one.
+    launch.env.set("GEMINI_CLI_TRUST_WORKSPACE", job.is_trusted().to_string());
+    if !job.is_trusted() {
+        arguments.push("--skip-trust".into());
+        launch.notes.extend(repository::left_out_note(
+            job,
+            &repository::find(job, &[".gemini/settings.json", ".gemini/policies"]),
+        ));
+    }
+    let mut unread = repository::instruction_files(job, &["GEMINI.md", "AGENTS.md"]);
+    unread.retain(|file| !file.ends_with("GEMINI.md"));
+    let context = profile::paragraphs([repository::instructions(&unread)?, instructions.to_owned()]);
+    if !context.is_empty() {
+        launch.file("context/GEMINI.md", context);
+        arguments.push(option("--include-directories", launch.path("context")));
+    }
+    let rules = rules(job);
+    if !rules.is_empty() {
+        let has_files = |dir: &&&str| fs::read_dir(Path::new(dir)).is_ok_and(|mut files| files.next().is_some());
+        if let Some(dir) =
+            SYSTEM_POLICIES.iter().find(has_files).filter(|_| job.is_read_only() || job.tools.is_restricted())
+        {
+            return Err(Refusal::new("access", format!("Gemini CLI ignores Terret's policy while {dir} holds one"))
+                .hint("use another vendor for read_only or `allowed_tools`"));
+        }
+        let policy =
+            toml::to_string(&json!({"rule": rules})).map_err(|error| Refusal::new("allow", error.to_string()))?;
+        arguments.push(option("--admin-policy", launch.file("policy.toml", policy)));
+    }
+    Ok(arguments)
+}
+
+/// A call of a denied tool leaves no trace in the stream, so what must be reported is asked about and then denied.
+fn rules(job: &Job) -> Vec<Value> {
+    let tools = &job.tools;
+    let rule = |tool: &str, decision: &str, priority: u32| json!({"toolName": tool, "decision": decision, "priority": priority});
+    let for_server = |server: &str, tool: &str, decision: &str| json!({"mcpName": server, "toolName": tool, "decision": decision, "priority": 200});
+    let mut rules = Vec::new();
+    if tools.is_restricted() {
+        rules.push(rule("*", "deny", 100));
+        rules.extend(tools.remaining().into_iter().map(|tool| rule(tool, "ask_user", 200)));
+        rules.extend(tools.approved().iter().filter_map(|entry| match entry {
+            ToolRef::Kind(ToolKind::Mcp) => Some(for_server("*", "*", "ask_user")),
+            ToolRef::Mcp { server, tool } => Some(for_server(server, tool.as_deref().unwrap_or("*"), "ask_user")),
+            _ => None,
+        }));
+        return rules;
+    }
+    let needs_asking = |(name, kind): &(&str, ToolKind)| match kind {
+        ToolKind::Edit | ToolKind::Shell | ToolKind::Agent => job.is_read_only() && !tools.approves(name),
+        // `auto_edit` would fetch any page unasked.
+        _ => *name == "web_fetch" && !tools.approves(name),
+    };
+    rules.extend(tools.known().filter(needs_asking).map(|(name, _)| rule(name, "ask_user", 100)));
+    if job.is_read_only() && !tools.approved().contains(&ToolRef::Kind(ToolKind::Mcp)) {
+        rules.push(for_server("*", "*", "ask_user"));
+    }
+    rules
+}

@@ -1,0 +1,60 @@
+//! What Codex asks of its client. Every request gets an answer, or the turn would hang.
+
+use serde_json::{Value, json};
+use terret_protocol::{Answer, ToolKind};
+
+use super::{
+    Codex,
+    items::{Call, command},
+};
+use crate::dialect::{Action, Output, Question, json::Lenient};
+
+const PERMISSIONS: &str = "request_permissions";
+
+impl Codex {
+    pub(super) fn question(&mut self, method: &str, id: &Value, params: &Value, out: &mut Output) {
+        let mut call_id = params["itemId"].text().to_owned();
+        let call = match method {
+            "item/commandExecution/requestApproval" => command(params),
+            "item/fileChange/requestApproval" => {
+                Call { name: "apply_patch".into(), kind: ToolKind::Edit, input: json!({}) }
+            }
+            // More of the file system or the network for later commands, so it weighs as much as a command.
+            "item/permissions/requestApproval" => {
+                Call { name: PERMISSIONS.into(), kind: ToolKind::Shell, input: params["permissions"].clone() }
+            }
+            "mcpServer/elicitation/request" if params["_meta"]["codex_approval_kind"].is_string() => {
+                let (meta, server) = (&params["_meta"], params["serverName"].text());
+                let name = self.job.tools.mcp_name(server, meta["tool_name"].text());
+                let open =
+                    self.calls.iter().filter(|(_, call)| call.kind == ToolKind::Mcp && call.name.starts_with(&name));
+                let asked_about = open.max_by_key(|(_, call)| (call.name == name, call.input == meta["tool_params"]));
+                call_id = asked_about.map_or_else(|| format!("question-{}", id.readable()), |(id, _)| id.clone());
+                Call { name, kind: ToolKind::Mcp, input: meta["tool_params"].clone() }
+            }
+            "mcpServer/elicitation/request" => return out.write(&json!({"id": id, "result": {"action": "decline"}})),
+            "item/tool/requestUserInput" => return out.write(&json!({"id": id, "result": {"answers": {}}})),
+            _ => return out.write(&json!({"id": id, "error": {"code": -32601, "message": "not supported"}})),
+        };
+        self.open_call(&call_id, call.clone(), out);
+        let Call { name, kind, input } = self.calls.get(&call_id).cloned().unwrap_or(call);
+        out.push(Action::Ask(Question { id: id.clone(), tool_call_id: call_id, name, kind, input }));
+    }
+
+    pub(super) fn decide(&mut self, question: &Question, answer: &Answer, out: &mut Output) {
+        let (call_id, decision) = (&question.tool_call_id, if answer.allows() { "accept" } else { "decline" });
+        let result = match question.kind {
+            ToolKind::Mcp => json!({"action": decision}),
+            _ if question.name != PERMISSIONS => json!({"decision": decision}),
+            _ if answer.allows() => json!({"permissions": question.input}),
+            _ => json!({"permissions": {}}),
+        };
+        out.write(&json!({"id": question.id, "result": result}));
+        if !answer.allows() && self.calls.remove(call_id).is_some() {
+            self.denied.insert(call_id.clone());
+            out.tool_denied(call_id, answer.reason.as_deref().unwrap_or("The user denied it."));
+        } else if question.name == PERMISSIONS && self.calls.remove(call_id).is_some() {
+            out.tool_finished(call_id, Value::Null, None);
+        }
+    }
+}

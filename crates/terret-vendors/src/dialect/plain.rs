@@ -1,0 +1,157 @@
+//! A CLI whose output is its answer: text, or one JSON value.
+
+use serde_json::Value;
+use terret_protocol::{ErrorKind, Usage, limits::FRAME_BYTES};
+
+use super::{
+    Action, Dialect, Fact, Output, TurnEnd,
+    json::{Lenient, parse},
+};
+use crate::{Job, OutputFormat, OutputSpec};
+
+pub(super) struct Plain {
+    spec: OutputSpec,
+    /// With a `stream_mode`, the last frame is the output.
+    framed: bool,
+    last_frame: Option<Value>,
+    /// Output that may yet prove to be JSON.
+    held: Vec<u8>,
+    is_text: bool,
+    /// Line endings that are passed on only if more text follows.
+    endings: String,
+    overflowed: bool,
+    spoke: bool,
+}
+
+impl Plain {
+    pub fn new(job: &Job) -> Self {
+        let spec = job.definition.output.clone().unwrap_or_default();
+        Self {
+            framed: job.definition.stream_mode.is_some(),
+            is_text: spec.format == Some(OutputFormat::Text),
+            spec,
+            last_frame: None,
+            held: Vec::new(),
+            endings: String::new(),
+            overflowed: false,
+            spoke: false,
+        }
+    }
+
+    fn needs_json(&self) -> bool {
+        self.spec.format == Some(OutputFormat::Json) || !self.spec.pointers().is_empty()
+    }
+
+    fn pass_on(&mut self, bytes: &[u8], out: &mut Output) {
+        let text = String::from_utf8_lossy(bytes);
+        let body = text.trim_end_matches(['\r', '\n']);
+        if !body.is_empty() {
+            out.text(&std::mem::take(&mut self.endings));
+            out.text(body);
+            self.spoke = true;
+        }
+        self.endings += &text[body.len()..];
+    }
+
+    fn conclude(&self, document: Value, out: &mut Output) -> TurnEnd {
+        let at = |pointer: &Option<String>| {
+            pointer.as_ref().and_then(|pointer| document.pointer(pointer)).unwrap_or(&Value::Null)
+        };
+        let usage = at(&self.spec.usage_ptr);
+        let count = |names: &[&str]| names.iter().find_map(|name| usage[name].as_u64()).unwrap_or(0);
+        out.learn(Fact::Model, at(&self.spec.model_ptr));
+        out.learn(Fact::Session, at(&self.spec.session_ptr));
+        let cached_in_prompt = usage["prompt_tokens_details"]["cached_tokens"].count();
+        out.usage(Usage {
+            input_tokens: count(&["input_tokens", "prompt_tokens"]).saturating_sub(cached_in_prompt),
+            output_tokens: count(&["output_tokens", "completion_tokens"]),
+            cache_read_tokens: count(&["cache_read_tokens", "cache_read_input_tokens"]).max(cached_in_prompt),
+            cache_write_tokens: count(&["cache_write_tokens", "cache_creation_input_tokens"]),
+            cost_usd: at(&self.spec.cost_ptr).as_f64(),
+            cost_estimated: false,
+        });
+        if let Some(turns) = at(&self.spec.num_turns_ptr).as_u64() {
+            out.note(format!("The CLI reports {turns} turns."));
+        }
+        let answer = document.pointer(self.spec.result_ptr.as_deref().unwrap_or_default()).cloned();
+        let text = answer.as_ref().map(|answer| answer.as_str().map_or_else(|| answer.to_string(), str::to_owned));
+        let text = text.unwrap_or_default();
+        out.push(Action::NewReply);
+        out.text(&text);
+        let unmet =
+            self.spec.conditions().into_iter().find(|(pointer, wanted)| document.pointer(pointer) != Some(wanted));
+        let end = match (unmet, answer) {
+            (Some((pointer, wanted)), _) => {
+                let found = document.pointer(pointer).map_or("missing".to_owned(), Value::to_string);
+                super::failure::model_failure(
+                    None,
+                    format!("`{pointer}` is {found}, and success needs {wanted}: {text}"),
+                )
+            }
+            (None, None) => {
+                let pointer = self.spec.result_ptr.as_deref().unwrap_or_default();
+                TurnEnd::failed(ErrorKind::BadOutput, format!("the output has nothing at `{pointer}`"))
+            }
+            (None, Some(answer)) => {
+                TurnEnd { structured: Some(answer).filter(|answer| !answer.is_string()), ..TurnEnd::default() }
+            }
+        };
+        if self.spec.result_ptr.is_some() && !self.framed {
+            out.raw(document);
+        }
+        end
+    }
+}
+
+impl Dialect for Plain {
+    fn frame(&mut self, frame: &[u8], out: &mut Output) {
+        if self.is_text {
+            self.pass_on(frame, out);
+            self.endings.extend(self.framed.then_some('\n'));
+        } else if self.framed {
+            if let Some(value) = out.decode(frame) {
+                out.raw(value.clone());
+                self.last_frame = Some(value);
+            }
+        } else {
+            let frame = frame.strip_prefix("\u{feff}".as_bytes()).filter(|_| self.held.is_empty()).unwrap_or(frame);
+            self.held.extend_from_slice(frame);
+            self.overflowed = self.held.len() as u64 > FRAME_BYTES;
+            let opening = self.held.trim_ascii_start().first();
+            if self.overflowed || (!self.needs_json() && opening.is_some_and(|byte| !b"{[\"".contains(byte))) {
+                self.is_text = true;
+                let held = std::mem::take(&mut self.held);
+                self.pass_on(&held, out);
+            }
+        }
+    }
+
+    fn exited(&mut self, exit_code: i32, out: &mut Output) {
+        let held = std::mem::take(&mut self.held);
+        let is_silent = !self.spoke && held.trim_ascii().is_empty();
+        let end = match self.last_frame.take().or_else(|| parse(&held)) {
+            Some(document) => self.conclude(document, out),
+            None if is_silent => TurnEnd::failed(ErrorKind::Crashed, "the CLI exited with status 0 but gave no answer"),
+            None => {
+                self.pass_on(&held, out);
+                match (self.needs_json(), self.overflowed) {
+                    (true, true) => TurnEnd::failed(
+                        ErrorKind::BadOutput,
+                        format!("the output is past the limit of {FRAME_BYTES} bytes"),
+                    ),
+                    (true, false) => TurnEnd::failed(
+                        ErrorKind::BadOutput,
+                        "the output is not the JSON that the definition describes",
+                    ),
+                    (false, _) => TurnEnd::default(),
+                }
+            }
+        };
+        // After another status the run explains the failure from stderr, unless the output itself named a cause.
+        let names_cause =
+            end.error.as_ref().is_some_and(|error| !matches!(error.kind, ErrorKind::Crashed | ErrorKind::BadOutput));
+        if exit_code == 0 || names_cause {
+            out.end_turn(end);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! A profile's MCP servers, in the forms that CLIs read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value, json};
+use terret_protocol::{McpServer, Profile, Refusal};
+
+use crate::{Environment, Job, job::is_identifier};
+
+pub(crate) fn check(profile: &Profile) -> Result<(), Refusal> {
+    let mut names = BTreeSet::new();
+    for server in profile.mcp_servers() {
+        let is_web = |url: &String| url.starts_with("http://") || url.starts_with("https://");
+        let fault = match (&server.command, &server.url) {
+            _ if !is_identifier(&server.name) || server.name.contains("__") => {
+                "its name takes up to 64 letters, digits, `-` and single `_`"
+            }
+            _ if !names.insert(&server.name) => "two servers have this name",
+            (Some(_), Some(_)) | (None, None) => "it needs either `command` or `url`",
+            (Some(_), None) if !server.headers.is_empty() => "`headers` go with `url`",
+            (None, Some(_)) if !server.args.is_empty() || !server.env.is_empty() => {
+                "`args` and `env` go with `command`"
+            }
+            (None, Some(url)) if !is_web(url) => "its `url` must begin with http:// or https://",
+            _ => continue,
+        };
+        return Err(Refusal::new("project.toolsets.mcp_servers", format!("{:?}: {fault}", server.name)));
+    }
+    Ok(())
+}
+
+/// The names in each `${NAME}` of a value.
+pub fn variables_in(value: &str) -> impl Iterator<Item = &str> {
+    value.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)).filter(|name| is_identifier(name))
+}
+
+/// Replaces each `${NAME}`, in one pass.
+pub(crate) fn substitute(value: &str, replacement: impl Fn(&str) -> String) -> String {
+    let mut parts = value.split("${");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |text, part| match part.split_once('}').filter(|(name, _)| is_identifier(name)) {
+        Some((name, after)) => text + &replacement(name) + after,
+        None => text + "${" + part,
+    })
+}
+
+/// The servers that the run may use, as the profile gives them.
+pub(crate) fn servers(job: &Job) -> impl Iterator<Item = &McpServer> {
+    job.request.project.mcp_servers().filter(|server| job.tools.remaining_of(&server.name) != Some(Vec::new()))
+}
+
+/// With the secrets filled in, for a pipe or a private file.
+pub(crate) fn resolved(server: &McpServer, env: &Environment) -> McpServer {
+    let fill = |values: &BTreeMap<String, String>| {
+        let value_of = |name: &str| env.get(name).unwrap_or_default().to_owned();
+        values.iter().map(|(key, value)| (key.clone(), substitute(value, value_of))).collect()
+    };
+    McpServer { env: fill(&server.env), headers: fill(&server.headers), ..server.clone() }
+}
+
+pub(crate) fn claude_entry(server: &McpServer) -> Value {
+    match &server.url {
+        Some(url) => json!({"type": "http", "url": url, "headers": server.headers}),
+        None => json!({"type": "stdio", "command": server.command, "args": server.args, "env": server.env}),
+    }
+}
+
+pub(crate) fn codex_entry(server: &McpServer) -> Value {
+    match &server.url {
+        Some(url) => json!({"url": url, "http_headers": server.headers}),
+        None => json!({"command": server.command, "args": server.args, "env": server.env}),
+    }
+}
+
+/// The run's servers by name, with their secrets.
+pub(crate) fn table(job: &Job, entry: impl Fn(&McpServer) -> Value) -> Map<String, Value> {
+    servers(job).map(|server| (server.name.clone(), entry(&resolved(server, &job.env)))).collect()
+}

@@ -1,0 +1,69 @@
+//! What the working directory, and the directories above it, hold for a CLI to load.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use terret_protocol::{Refusal, document::without_bom, limits};
+
+use crate::{Job, profile::paragraphs};
+
+/// The working directory and its parents up to the repository's root, outermost first.
+pub(crate) fn directories(job: &Job) -> Vec<&Path> {
+    let depth = job.workdir().ancestors().position(|dir| dir.join(".git").exists()).unwrap_or(0);
+    let mut directories: Vec<&Path> = job.workdir().ancestors().take(depth + 1).collect();
+    directories.reverse();
+    directories
+}
+
+/// Those of `names` that exist in the repository. The home directory's are the user's own.
+pub(crate) fn find(job: &Job, names: &[impl AsRef<Path>]) -> Vec<PathBuf> {
+    let home = job.env.home();
+    let directories = directories(job).into_iter().filter(|dir| *dir != home);
+    directories.flat_map(|dir| names.iter().map(|name| dir.join(name))).filter(|path| path.exists()).collect()
+}
+
+/// In each directory, the first of `names` that is there.
+pub(crate) fn instruction_files(job: &Job, names: &[&str]) -> Vec<PathBuf> {
+    let first = |dir: &Path| names.iter().map(|name| dir.join(name)).find(|path| path.is_file());
+    directories(job).into_iter().filter_map(first).collect()
+}
+
+/// The text of instruction files, for a CLI that would not read them itself.
+pub(crate) fn instructions(files: &[PathBuf]) -> Result<String, Refusal> {
+    let read = |path: &PathBuf| {
+        let refuse = |cause: String| Refusal::new("workdir", format!("cannot read {}: {cause}", path.display()));
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(limits::PROMPT_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| refuse(error.to_string()))?;
+        if bytes.len() as u64 > limits::PROMPT_BYTES {
+            return Err(refuse(format!("it is longer than {} bytes", limits::PROMPT_BYTES)));
+        }
+        Ok(format!("# Instructions from {}\n\n{}", path.display(), without_bom(&String::from_utf8_lossy(&bytes))))
+    };
+    Ok(paragraphs(files.iter().map(read).collect::<Result<Vec<_>, _>>()?))
+}
+
+/// Says which of the repository's settings did not load, if it has any.
+pub(crate) fn left_out_note(job: &Job, found: &[PathBuf]) -> Option<String> {
+    let why = if job.is_read_only() { "they never load under read_only" } else { "`trust` (--trust) loads them" };
+    (!found.is_empty()).then(|| format!("The repository's own settings were left out ({}); {why}.", list(job, found)))
+}
+
+/// For a CLI that would load these settings whatever Terret tells it.
+pub(crate) fn cannot_leave_out(job: &Job, found: &[PathBuf]) -> Refusal {
+    let message = format!("{} would load this repository's hooks or servers ({})", job.vendor(), list(job, found));
+    Refusal::new("trust", message).hint(if job.is_read_only() {
+        "they could change anything, so use another vendor for read_only"
+    } else {
+        "set `trust` (--trust) if you trust them"
+    })
+}
+
+fn list(job: &Job, paths: &[PathBuf]) -> String {
+    let shown = paths.iter().map(|path| path.strip_prefix(job.workdir()).unwrap_or(path).display().to_string());
+    shown.collect::<Vec<_>>().join(", ")
+}
