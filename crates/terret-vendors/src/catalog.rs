@@ -51,6 +51,11 @@ impl Catalog {
         built_in_names().into_iter().chain(own).collect()
     }
 
+    /// The vendors that the configuration adds or changes.
+    pub fn configured(&self) -> Vec<&str> {
+        self.configured.keys().map(String::as_str).collect()
+    }
+
     pub fn get(&self, name: &str) -> Result<Arc<Definition>, Refusal> {
         self.configured
             .get(name)

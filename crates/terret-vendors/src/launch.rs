@@ -5,10 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use terret_protocol::{Refusal, limits};
 
-use crate::{
-    Environment, Job, McpFormat, Placeholder, Template, adapter, catalog, mcp,
-    profile::{self, SkillFile},
-};
+use crate::{Environment, Job, McpFormat, Placeholder, Template, adapter, catalog, mcp, profile};
 
 /// One start of a CLI.
 #[derive(Clone, Debug)]
@@ -56,11 +53,7 @@ impl Launch {
 
     /// Puts the profile's skills in a private folder, and returns its path.
     pub(crate) fn skills(&mut self, job: &Job, folder: &str) -> Result<String, Refusal> {
-        for (path, file) in profile::skill_files(&job.request.project)? {
-            let content = match file {
-                SkillFile::Text(text) => Content::Text(text),
-                SkillFile::Copy(source) => Content::Copy(source),
-            };
+        for (path, content) in profile::skill_files(&job.request.project)? {
             self.add(Path::new(folder).join(path), content);
         }
         Ok(self.path(folder))

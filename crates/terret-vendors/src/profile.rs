@@ -10,7 +10,7 @@ use std::{
 use serde_json::json;
 use terret_protocol::{Profile, Refusal, Skill, document::without_bom, limits};
 
-use crate::{Capability, Job, job::is_identifier};
+use crate::{Capability, Content, Job, job::is_identifier};
 
 pub(crate) fn check(profile: &Profile) -> Result<(), Refusal> {
     let mut ids = BTreeSet::new();
@@ -88,30 +88,23 @@ pub(crate) fn has_skills(profile: &Profile) -> bool {
     !profile.skills.is_empty() || !profile.skill_dirs.is_empty()
 }
 
-/// One file of a skill's folder.
-pub(crate) enum SkillFile {
-    Text(String),
-    /// A file of the user's own folder.
-    Copy(PathBuf),
-}
-
 /// The profile's skills, with paths that begin with each skill's folder.
-pub(crate) fn skill_files(profile: &Profile) -> Result<Vec<(PathBuf, SkillFile)>, Refusal> {
+pub(crate) fn skill_files(profile: &Profile) -> Result<Vec<(PathBuf, Content)>, Refusal> {
     let mut files = Vec::new();
     for skill in &profile.skills {
         // A JSON string is a YAML string, whatever it holds.
         let header = format!("---\nname: {}\ndescription: {}\n---", json!(skill.id), json!(description(skill)));
-        files.push((Path::new(&skill.id).join("SKILL.md"), SkillFile::Text(format!("{header}\n\n{}\n", body(skill)))));
+        files.push((Path::new(&skill.id).join("SKILL.md"), Content::Text(format!("{header}\n\n{}\n", body(skill)))));
     }
     for dir in &profile.skill_dirs {
         let folder = PathBuf::from(folder_name(dir));
-        files.push((folder.join("SKILL.md"), SkillFile::Text(read_skill(dir)?)));
+        files.push((folder.join("SKILL.md"), Content::Text(read_skill(dir)?)));
         let walk = walkdir::WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter();
         for entry in walk.filter_entry(|entry| entry.file_name() != ".git") {
             let entry = entry.map_err(|error| Refusal::new("project.skill_dirs", error.to_string()))?;
             let inside = entry.path().strip_prefix(dir).unwrap_or(entry.path());
             if entry.file_type().is_file() && inside != Path::new("SKILL.md") {
-                files.push((folder.join(inside), SkillFile::Copy(entry.path().to_owned())));
+                files.push((folder.join(inside), Content::Copy(entry.path().to_owned())));
             }
             if files.len() as u64 > limits::SKILL_FILES {
                 let message = format!("the skills hold more than {} files", limits::SKILL_FILES);

@@ -147,7 +147,7 @@ impl Template {
         rendered
     }
 
-    fn is_bare_option(&self) -> bool {
+    pub(crate) fn is_bare_option(&self) -> bool {
         let name = self.source.trim_start_matches('-');
         name.len() < self.source.len() && name.starts_with(char::is_alphabetic) && !name.contains(['=', '{'])
     }

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use serde_json::Value;
-use terret_protocol::{ToolKind, Usage};
+use terret_protocol::{ErrorKind, ToolKind, Usage};
 
 use super::{
     Action, Dialect, Fact, Output, TurnEnd,
@@ -15,6 +15,7 @@ use crate::{Definition, Emit, Job, Rule, ToolPolicy};
 pub(super) struct Mapped {
     definition: Arc<Definition>,
     tools: ToolPolicy,
+    resumed: Option<String>,
     /// The conversation's usage as last reported.
     total: Usage,
     open_tools: HashSet<String>,
@@ -30,6 +31,7 @@ impl Mapped {
         Self {
             definition: job.definition.clone(),
             tools: job.tools.clone(),
+            resumed: job.session.clone(),
             total: job.usage_before,
             open_tools: HashSet::new(),
             streamed: String::new(),
@@ -76,6 +78,16 @@ impl Mapped {
                 out.retry(self.retries, field("delay_ms").count(), field("text").readable());
             }
             Emit::Note => out.note(field("text").readable()),
+            Emit::Session
+                if self.resumed.as_ref().is_some_and(|wanted| field("id").is_string() && field("id") != wanted) =>
+            {
+                self.failed = true;
+                out.end_turn(TurnEnd::failed(
+                    ErrorKind::Resume,
+                    "the CLI began a new conversation instead of resuming",
+                ));
+                out.push(Action::Terminate);
+            }
             Emit::Session => {
                 out.learn(Fact::Session, field("id"));
                 out.learn(Fact::Model, field("model"));

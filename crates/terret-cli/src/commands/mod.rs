@@ -1,0 +1,55 @@
+//! One function for each command.
+
+mod demo;
+mod history;
+mod keyboard;
+mod run;
+mod setup;
+mod steer;
+
+use clap::CommandFactory;
+use terret::{Answer, Decision, Harness};
+
+use crate::{
+    args::{Cli, Command},
+    failure::Outcome,
+    status,
+};
+
+pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
+    let builder = config.iter().fold(Harness::builder(), |builder, path| builder.config_file(path));
+    match command {
+        Command::Run(args) => return run::run(&builder.open()?, &args).await,
+        Command::Demo { vendor } => return demo::demo(&builder.open()?, vendor).await,
+        Command::Send { run, text, no_wait, format } => {
+            return steer::send(&builder.open()?, &run.run, text, no_wait, format).await;
+        }
+        Command::Runs(args) => history::runs(&builder.open()?, args).await?,
+        Command::Show { run, format } => history::show(&builder.open()?, &run.run, format).await?,
+        Command::Logs { run, follow, after, output } => {
+            history::logs(&builder.open()?, &run.run, follow, after, output).await?
+        }
+        Command::Prune(args) => history::prune(&builder.open()?, &args).await?,
+        Command::Cancel(name) => steer::cancel(&builder.open()?, &name.run).await?,
+        Command::Close(name) => steer::close(&builder.open()?, &name.run).await?,
+        Command::Interrupt(name) => builder.open()?.find(&name.run).await?.interrupt().await?,
+        Command::Approve { question, for_run } => {
+            let answer = if for_run { Answer::allow_for_run() } else { Answer::allow() };
+            steer::answer(&builder.open()?, question, answer).await?;
+        }
+        Command::Deny { question, reason } => {
+            steer::answer(&builder.open()?, question, Answer { decision: Decision::Deny, reason }).await?
+        }
+        Command::Vendors(format) => setup::vendors(&builder.open()?, format).await?,
+        Command::Check { file } => setup::check(&file.into_iter().fold(builder, terret::Builder::config_file).open()?)?,
+        Command::Import { file } => setup::import(&file)?,
+        Command::Project(args) => setup::project(&builder.open()?, &args)?,
+        Command::Schema { of } => setup::schema(of)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "terret", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+        }
+    }
+    Ok(status::COMPLETED)
+}

@@ -1,0 +1,120 @@
+//! Turns a request into a job, or refuses it before anything starts.
+
+mod checks;
+mod resume;
+mod secrets;
+
+use std::{path::PathBuf, sync::Arc};
+
+use terret_isolation::Isolator;
+use terret_protocol::{Isolation, Refusal, Request, RunId};
+use terret_vendors::{Capability, Job, Launch};
+
+pub(crate) use self::secrets::stored_request;
+use crate::{Result, harness::Shared, mask::Mask, rehearsal::Rehearsal, store::Rehearsed};
+
+pub(crate) struct Admitted {
+    pub job: Job,
+    pub isolator: Arc<dyn Isolator>,
+    pub rehearsal: Option<Rehearsal>,
+    pub validator: Option<jsonschema::Validator>,
+    pub mask: Mask,
+    /// How the CLI would start now. A run plans again when its turn comes.
+    pub launch: Launch,
+}
+
+pub(crate) fn admit(shared: &Shared, request: Request) -> Result<Admitted> {
+    let admitted = plan(shared, request)?;
+    if admitted.job.request.isolation.as_ref().is_none_or(|isolation| isolation.name() == "local") {
+        locate(&admitted.job, &admitted.launch)?;
+    }
+    Ok(admitted)
+}
+
+/// All of admission but the search for the program, which a dry run does not need.
+pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
+    let run_id = RunId(format!("{}{}", RunId::RUN_PREFIX, uuid::Uuid::new_v4()));
+    let script = request.rehearse.clone();
+    let earlier = resume::inherit(shared, &mut request)?;
+    checks::normalise(&mut request)?;
+    let definition = shared.catalog.get(request.vendor.as_str())?;
+    request.budget.wall_clock = request.budget.wall_clock.or(definition.timeout);
+
+    let isolation = request.isolation.clone().unwrap_or_default();
+    let isolator =
+        shared.isolators.get(isolation.name()).cloned().ok_or_else(|| unknown_isolation(shared, &isolation))?;
+    isolator.check(&isolation)?;
+
+    let mut rehearsal = None;
+    if request.rehearse.is_some() {
+        let progress = match earlier.carry.rehearsed {
+            Some(progress) if script.is_none() => progress,
+            Some(progress) => Rehearsed { position: 0, ..progress },
+            None => Rehearsed { first_run: run_id.clone(), position: 0 },
+        };
+        rehearsal = Some(Rehearsal::load(&shared.home, script.as_deref(), progress)?);
+        if request.project.policy.allowed_models.is_empty() {
+            request.model = request.model.or_else(|| definition.rehearsal.as_ref()?.model.clone());
+        }
+    }
+    let inherited =
+        rehearsal.as_ref().map_or_else(|| shared.env.clone(), |rehearsal| rehearsal.environment(&shared.env));
+    let env = secrets::environment(&shared.env, inherited, &request)?;
+    let validator = checks::validator(&request)?;
+    let private_dir = shared.home.process(&shared.owner).join(run_id.short());
+    let mut job = Job::new(run_id, definition, request, env, private_dir)?;
+    (job.usage_before, job.instructions_changed) = (earlier.carry.usage, earlier.instructions_changed);
+    if let Some(rehearsal) = &rehearsal {
+        rehearsal.point(&mut job, "http://127.0.0.1");
+    }
+    check_money_budget(shared, &job)?;
+    let (launch, dialect) = shared.catalog.prepare(&job, &job.request.prompt)?;
+    if dialect.is_two_way() && job.request.prompt.trim().is_empty() && !job.request.conversation {
+        return Err(Refusal::new("prompt", "it is empty").hint("give the task, or set `conversation`").into());
+    }
+    if !launch.cwd.is_dir() {
+        return Err(Refusal::new("cwd", format!("{} is not a directory", launch.cwd.display())).into());
+    }
+    let mask = secrets::mask(&shared.env, &job, &launch);
+    Ok(Admitted { job, isolator, rehearsal, validator, mask, launch })
+}
+
+/// The path of the launch's program on this machine.
+pub(crate) fn locate(job: &Job, launch: &Launch) -> Result<PathBuf, Refusal> {
+    let program = launch.argv.first().map_or("", String::as_str);
+    which::which_in(program, launch.env.get("PATH"), &launch.cwd).map_err(|_| {
+        let elsewhere = format!("or set `program` under [vendors.{}] in the configuration", job.vendor());
+        let install =
+            job.definition.install_command().map_or("install it".into(), |command| format!("to install it: {command}"));
+        Refusal::new("vendor", format!("`{program}` is not installed, or is not on PATH"))
+            .hint(format!("{install}; {elsewhere}"))
+    })
+}
+
+fn unknown_isolation(shared: &Shared, isolation: &Isolation) -> Refusal {
+    let known: Vec<&str> = shared.isolators.keys().map(String::as_str).collect();
+    Refusal::new("isolation", format!("this Terret has no `{}` isolator", isolation.name()))
+        .hint(format!("use one of: {}", known.join(", ")))
+}
+
+fn check_money_budget(shared: &Shared, job: &Job) -> Result<(), Refusal> {
+    let (request, vendor) = (&job.request, job.vendor());
+    let is_priced = request.model.as_ref().is_some_and(|model| shared.prices.contains_key(model));
+    if request.budget.max_money_micro_usd.is_none()
+        || job.can(Capability::Cost)
+        || (is_priced && job.can(Capability::Usage))
+    {
+        return Ok(());
+    }
+    let (fault, hint) = match &request.model {
+        _ if !job.can(Capability::Usage) => ("neither cost nor tokens".into(), "limit the time instead".to_owned()),
+        Some(model) => (
+            format!("no cost, and `{model}` has no price"),
+            format!("add [prices.{model:?}] with `input` and `output` to the configuration, or limit tokens instead"),
+        ),
+        None => {
+            ("no cost".into(), "name a model that has a price in the configuration, or limit tokens instead".into())
+        }
+    };
+    Err(Refusal::new("budget.max_money_micro_usd", format!("{vendor} reports {fault}")).hint(hint))
+}

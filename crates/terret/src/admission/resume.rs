@@ -1,0 +1,91 @@
+//! What a run takes over from the run that it continues.
+
+use terret_protocol::{Access, Refusal, Request, is_default};
+
+use crate::{
+    Error, Result,
+    harness::Shared,
+    mask::MASK,
+    store::{Carry, Stored},
+};
+
+pub(super) struct Earlier {
+    pub carry: Carry,
+    pub instructions_changed: bool,
+}
+
+/// Fills in what the request leaves open.
+pub(super) fn inherit(shared: &Shared, request: &mut Request) -> Result<Earlier> {
+    if let Some(name) = request.resume.clone() {
+        if request.resume_session.is_some() {
+            return Err(Refusal::new("resume_session", "`resume` already names the conversation").into());
+        }
+        let earlier = shared.store.find(&name).map_err(|error| match error {
+            Error::NotFound(message) => Refusal::new("resume", message).hint("`terret runs` lists them").into(),
+            other => other,
+        })?;
+        take_over(request, &earlier, shared.store.request(earlier.key)?)?;
+    }
+    // The conversation may have gone on since the run that was named.
+    let latest =
+        request.resume_session.as_ref().map(|session| shared.store.latest_in_session(request.vendor.as_str(), session));
+    let Some(latest) = latest.transpose()?.flatten() else {
+        return Ok(Earlier { carry: Carry::default(), instructions_changed: true });
+    };
+    let before = shared.store.request(latest.key)?;
+    match (&latest.carry.rehearsed, &request.rehearse) {
+        (Some(_), None) => request.rehearse = before.rehearse,
+        (None, Some(_)) => {
+            let refusal = Refusal::new("rehearse", "a rehearsal's throwaway home does not hold a real conversation");
+            return Err(refusal.hint("start a new rehearsal, or resume without one").into());
+        }
+        _ => {}
+    }
+    let instructions_changed = (&before.system, &before.project) != (&request.system, &request.project);
+    Ok(Earlier { carry: latest.carry, instructions_changed })
+}
+
+fn take_over(request: &mut Request, earlier: &Stored, before: Request) -> Result<(), Refusal> {
+    let (id, vendor) = (&earlier.result.run_id, before.vendor.as_str());
+    if !request.vendor.as_str().is_empty() && request.vendor.as_str() != vendor {
+        return Err(Refusal::new("vendor", format!("run {} is a conversation with {vendor}", id.short())));
+    }
+    request.resume = Some(id.0.clone());
+    request.resume_session = Some(earlier.result.vendor_session_id.clone().ok_or_else(|| {
+        Refusal::new("resume", format!("run {} has no conversation that {vendor} could continue", id.short()))
+    })?);
+    let inherited = [
+        ("project", is_default(&request.project).then(|| serde_json::json!(before.project))),
+        ("system", request.system.is_none().then(|| serde_json::json!(before.system))),
+    ];
+    if let Some((field, _)) =
+        inherited.iter().find(|(_, value)| value.as_ref().is_some_and(|value| value.to_string().contains(MASK)))
+    {
+        return Err(Refusal::new(*field, format!("that of run {} held a secret, which was not stored", id.short()))
+            .hint("give it again; a secret that is written as ${NAME} can be inherited"));
+    }
+    // Approvals belong to the access level that they were given with.
+    if request.access != Some(Access::ReadOnly) || before.access == request.access {
+        fill(&mut request.allow, before.allow);
+    }
+    fill(&mut request.vendor, before.vendor);
+    fill(&mut request.workdir, before.workdir);
+    fill(&mut request.isolation, before.isolation);
+    fill(&mut request.project, before.project);
+    fill(&mut request.system, before.system);
+    fill(&mut request.access, before.access);
+    fill(&mut request.allowed_tools, before.allowed_tools);
+    fill(&mut request.model, before.model);
+    fill(&mut request.effort, before.effort);
+    // Trust was given to one directory.
+    if request.workdir.canonicalize().is_ok_and(|dir| dir == earlier.result.workdir) {
+        fill(&mut request.trust, before.trust);
+    }
+    Ok(())
+}
+
+fn fill<T: Default + PartialEq>(field: &mut T, earlier: T) {
+    if is_default(field) {
+        *field = earlier;
+    }
+}

@@ -1,0 +1,77 @@
+//! Which variables a CLI gets, and which values must never be stored.
+
+use terret_protocol::{Refusal, Request};
+use terret_vendors::{Environment, Job, Launch, variables_in};
+
+use crate::{
+    Result,
+    mask::{Mask, is_secret_name},
+};
+
+/// It lets its holder start any run, so no agent gets it.
+const SERVER_TOKEN: &str = "TERRET_TOKEN";
+
+/// Adds to `env` what the request sets, and what it names of the host's.
+pub(super) fn environment(host: &Environment, mut env: Environment, request: &Request) -> Result<Environment, Refusal> {
+    env.remove(SERVER_TOKEN);
+    let from_host = |field: &str, name: &str| match host.get(name) {
+        _ if name == SERVER_TOKEN => Err(Refusal::new(field, format!("{SERVER_TOKEN} is never passed to an agent"))),
+        Some(value) => Ok(value.to_owned()),
+        None => Err(Refusal::new(field, format!("the variable `{name}` is not set"))),
+    };
+    for (name, value) in &request.env {
+        if !Environment::is_name(name) {
+            return Err(Refusal::new("env", format!("{name:?} is not the name of a variable")));
+        }
+        env.set(name, value.clone().map_or_else(|| from_host("env", name), Ok)?);
+    }
+    for name in server_values(request)
+        .flat_map(|(_, value)| variables_in(value))
+        .filter(|name| !request.env.contains_key(*name))
+    {
+        let value = from_host("project.toolsets.mcp_servers", name)?;
+        if env.get(name) != Some(&value) {
+            env.set(name, value);
+        }
+    }
+    Ok(env)
+}
+
+pub(super) fn mask(host: &Environment, job: &Job, launch: &Launch) -> Mask {
+    let request = &job.request;
+    let referenced: Vec<&str> = server_values(request).flat_map(|(_, value)| variables_in(value)).collect();
+    let is_secret = |name: &str| {
+        let is_key = job.definition.key_names().iter().any(|key| key == name);
+        is_key || is_secret_name(name) || referenced.contains(&name) || request.env.get(name) == Some(&None)
+    };
+    let variables =
+        launch.env.iter().chain(host.iter()).filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+    // A variable such as `SSH_KEY` often holds only the path of a secret.
+    let is_path =
+        |value: &str| value.starts_with('/') && value.split(':').any(|path| std::path::Path::new(path).exists());
+    let of_variables = variables.filter(|(name, value)| is_secret(name) && !is_path(value)).map(|(_, value)| value);
+    let written_out =
+        server_values(request).filter(|(name, value)| is_secret_name(name) && variables_in(value).next().is_none());
+    // `Bearer TOKEN` holds a secret that can also appear alone.
+    let written_out = written_out.flat_map(|(_, value)| [value.as_str(), value.rsplit(' ').next().unwrap_or_default()]);
+    Mask::new(of_variables.chain(written_out))
+}
+
+/// The request as JSON, with variables by name alone and every known secret masked.
+pub(crate) fn stored_request(request: &Request, mask: &Mask) -> Result<String> {
+    let mut stored = serde_json::to_value(request)?;
+    let Some(fields) = stored.as_object_mut() else { return Ok(stored.to_string()) };
+    for (field, value) in fields {
+        match (field.as_str(), value.as_object_mut()) {
+            ("env", Some(variables)) => variables.values_mut().for_each(|value| *value = serde_json::Value::Null),
+            ("prompt" | "system" | "vendor_args" | "metadata" | "schema" | "verify" | "setup", _) => mask.value(value),
+            ("project" | "isolation", _) => mask.strings(value),
+            _ => {}
+        }
+    }
+    Ok(stored.to_string())
+}
+
+fn server_values(request: &Request) -> impl Iterator<Item = (&String, &String)> {
+    request.project.mcp_servers().flat_map(|server| server.env.iter().chain(&server.headers))
+}

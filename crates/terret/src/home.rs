@@ -1,0 +1,82 @@
+//! The layout of `TERRET_HOME`.
+
+use std::{
+    fs::{DirBuilder, File},
+    io::{self, Write},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use terret_protocol::RunId;
+use terret_vendors::Content;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Home(pub PathBuf);
+
+impl Home {
+    pub fn store(&self) -> PathBuf {
+        self.0.join("store.sqlite")
+    }
+
+    pub fn processes(&self) -> PathBuf {
+        self.0.join("live")
+    }
+
+    /// A process's lock, sockets and its runs' private files. It goes with the process.
+    pub fn process(&self, owner: &str) -> PathBuf {
+        self.processes().join(owner)
+    }
+
+    pub fn rehearsals(&self) -> PathBuf {
+        self.0.join("rehearsals")
+    }
+
+    /// Named after the first run of a rehearsed conversation.
+    pub fn rehearsal(&self, first: &RunId) -> PathBuf {
+        self.rehearsals().join(&first.0)
+    }
+}
+
+pub(crate) fn create_private_dir(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::at("create", path))
+}
+
+pub(crate) fn open_private_file(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+pub(crate) fn write_private_file(path: &Path, content: &Content) -> Result<()> {
+    path.parent().map_or(Ok(()), create_private_dir)?;
+    let _ = std::fs::remove_file(path);
+    match content {
+        Content::Text(text) => open_private_file(path).and_then(|mut file| file.write_all(text.as_bytes())),
+        Content::Copy(source) => std::fs::copy(source, path).map(drop),
+        Content::Link(target) => std::os::unix::fs::symlink(target, path),
+    }
+    .map_err(Error::at("write", path))
+}
+
+/// Binds or connects. A socket's address holds about 100 bytes, so on Linux a long path goes by its open directory.
+pub(crate) fn at_socket<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(dir), Some(name)) if cfg!(target_os = "linux") && path.as_os_str().len() > 100 => {
+            let dir = File::open(dir)?;
+            open(&Path::new("/proc/self/fd").join(dir.as_raw_fd().to_string()).join(name))
+        }
+        _ => open(path),
+    }
+}
+
+/// A directory that goes when this is dropped.
+pub(crate) struct Scratch(pub PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}

@@ -1,0 +1,112 @@
+//! Looking without running: what a request would start, and which CLIs are there.
+
+use std::{collections::BTreeSet, path::PathBuf, process::Stdio, time::Duration};
+
+use serde::Serialize;
+use terret_protocol::Request;
+use terret_vendors::{Capability, Definition};
+
+use crate::{Harness, Result, admission};
+
+const VERSION_DEADLINE: Duration = Duration::from_secs(20);
+
+/// What a request would start. It holds no secret and no variable's value.
+#[derive(Clone, Debug, Serialize)]
+pub struct Plan {
+    pub argv: Vec<String>,
+    pub cwd: PathBuf,
+    /// The variables that would be set, beyond those inherited.
+    pub env: Vec<String>,
+    /// Inherited variables that would be removed.
+    pub unset: Vec<String>,
+    /// Private files that would be written for the run and removed after it.
+    pub files: Vec<PathBuf>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct VendorInfo {
+    pub name: String,
+    pub title: Option<String>,
+    pub dialect: String,
+    pub installed: bool,
+    /// Where the program is, or the name that was looked for.
+    pub program: PathBuf,
+    /// What the program says. A template's program is never run to find out.
+    pub version: Option<String>,
+    /// The version that Terret is tested with.
+    pub tested_version: Option<String>,
+    pub install: Option<String>,
+    pub capabilities: BTreeSet<Capability>,
+}
+
+impl Harness {
+    /// Checks a request as [`start`](Self::start) does, and starts and stores nothing.
+    pub fn dry_run(&self, request: Request) -> Result<Plan> {
+        let admission::Admitted { job, mut launch, mask, .. } = admission::plan(&self.shared, request)?;
+        launch.notes.extend(admission::locate(&job, &launch).err().map(|refusal| refusal.to_string()));
+        launch.argv.iter_mut().for_each(|argument| mask.text(argument));
+        let names = |set: bool| {
+            launch
+                .env
+                .changes()
+                .iter()
+                .filter(|(_, value)| value.is_some() == set)
+                .map(|(name, _)| name.clone())
+                .collect()
+        };
+        let (env, unset) = (names(true), names(false));
+        let files = launch.files.into_iter().map(|(path, _)| path).collect();
+        Ok(Plan { argv: launch.argv, cwd: launch.cwd, env, unset, files, notes: launch.notes })
+    }
+
+    /// Where a vendor's program is, if it is installed.
+    pub fn program(&self, definition: &Definition) -> Option<PathBuf> {
+        which::which_in(definition.program_name(), self.shared.env.get("PATH"), ".").ok()
+    }
+
+    /// Every vendor, with its version if it is installed.
+    pub async fn vendors(&self) -> Result<Vec<VendorInfo>> {
+        let describe = |name: &str| {
+            let name = name.to_owned();
+            async move {
+                let definition = self.catalog().get(&name)?;
+                let found = self.program(&definition);
+                let is_known = definition.adapter.is_some() || definition.package.is_some();
+                let version = match &found {
+                    Some(program) if is_known => self.version_of(program).await,
+                    _ => None,
+                };
+                Ok(VendorInfo {
+                    name,
+                    title: definition.title.clone(),
+                    dialect: definition.dialect_name().to_owned(),
+                    installed: found.is_some(),
+                    program: found.unwrap_or_else(|| definition.program_name().into()),
+                    version,
+                    tested_version: definition
+                        .package
+                        .as_ref()
+                        .and_then(|package| Some(package.rsplit_once('@')?.1.to_owned())),
+                    install: definition.install_command(),
+                    capabilities: definition.abilities(),
+                })
+            }
+        };
+        futures_util::future::try_join_all(self.catalog().names().into_iter().map(describe)).await
+    }
+
+    async fn version_of(&self, program: &std::path::Path) -> Option<String> {
+        let env = self.shared.env.iter().filter(|(name, _)| *name != "TERRET_TOKEN");
+        let mut command = tokio::process::Command::new(program);
+        // Not in the caller's directory, whose settings are not trusted.
+        command.arg("--version").env_clear().envs(env).current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
+        let output = tokio::time::timeout(VERSION_DEADLINE, command.output()).await.ok()?.ok()?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let words = text.split_whitespace().map(|word| word.trim_start_matches('v').trim_end_matches('.'));
+        words
+            .into_iter()
+            .find(|word| word.starts_with(|first: char| first.is_ascii_digit()) && word.contains('.'))
+            .map(str::to_owned)
+    }
+}

@@ -1,0 +1,73 @@
+//! Points a real CLI at a scripted model, with a throwaway home and none of the user's keys.
+
+use std::path::{Path, PathBuf};
+
+use terret_isolation::MARKER_PREFIX;
+use terret_protocol::Refusal;
+use terret_rehearsal::{Options, Script, Server};
+use terret_vendors::{Content, Environment, Job};
+
+use crate::{
+    Error, Result, files,
+    home::{Home, create_private_dir, write_private_file},
+    store::Rehearsed,
+};
+
+/// All that a rehearsed CLI inherits.
+const KEPT: [&str; 10] = ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "TERM", "TZ", "USER", "LOGNAME", "SHELL", "TMPDIR"];
+const SCRIPT_COPY: &str = "script.toml";
+
+pub(crate) struct Rehearsal {
+    script: Script,
+    text: String,
+    directory: PathBuf,
+    pub progress: Rehearsed,
+}
+
+impl Rehearsal {
+    /// With no path, it goes on in the copy that an earlier run of the conversation kept.
+    pub fn load(home: &Home, path: Option<&Path>, progress: Rehearsed) -> Result<Self, Refusal> {
+        let directory = home.rehearsal(&progress.first_run);
+        let path = path.map_or_else(|| directory.join(SCRIPT_COPY), Path::to_owned);
+        let text = files::read(&path)?;
+        let script =
+            Script::parse(&text).map_err(|error| Refusal::new(path.display().to_string(), error.to_string()))?;
+        Ok(Self { script, text, directory, progress })
+    }
+
+    pub fn environment(&self, inherited: &Environment) -> Environment {
+        let is_kept = |name: &str| KEPT.contains(&name) || name.starts_with(MARKER_PREFIX);
+        let mut env = Environment::new(inherited.iter().filter(|(name, _)| name.to_str().is_some_and(is_kept)));
+        env.set("HOME", self.directory.join("home").to_string_lossy());
+        // Copilot unpacks itself into its cache, which would cost each rehearsal seconds and a copy of the program.
+        let cache = inherited
+            .get("TERRET_REHEARSAL_CACHE")
+            .map_or_else(|| self.directory.with_file_name("cache"), PathBuf::from);
+        env.set("XDG_CACHE_HOME", cache.to_string_lossy());
+        env
+    }
+
+    /// Sets the variables that name the scripted model, and returns the files for the throwaway home.
+    pub fn point(&self, job: &mut Job, url: &str) -> Vec<(PathBuf, Content)> {
+        let settings = job.definition.rehearsal.clone().unwrap_or_default();
+        let model = job.request.model.clone().unwrap_or_default();
+        let (provider, model_name) = model.split_once('/').unwrap_or(("rehearsal", &model));
+        let values = [("{url}", url), ("{model}", &model), ("{provider}", provider), ("{model_name}", model_name)];
+        let fill = |text: &str| values.iter().fold(text.to_owned(), |text, (word, value)| text.replace(word, value));
+        settings.env.iter().for_each(|(name, value)| job.env.set(name, fill(value)));
+        let in_home =
+            |(path, text): (&String, &String)| (self.directory.join("home").join(path), Content::Text(fill(text)));
+        settings.files.iter().map(in_home).collect()
+    }
+
+    pub async fn start(&self, job: &mut Job) -> Result<Server> {
+        create_private_dir(&self.directory.join("home"))?;
+        write_private_file(&self.directory.join(SCRIPT_COPY), &Content::Text(self.text.clone()))?;
+        let request_log = Some(self.directory.join("requests.jsonl"));
+        let options = Options { workdir: job.workdir().to_owned(), position: self.progress.position, request_log };
+        let server = Server::start(self.script.clone(), options).await;
+        let server = server.map_err(|error| Error::Io(format!("cannot start the scripted model: {error}")))?;
+        self.point(job, &server.url()).iter().try_for_each(|(path, content)| write_private_file(path, content))?;
+        Ok(server)
+    }
+}

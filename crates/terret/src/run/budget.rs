@@ -1,0 +1,81 @@
+//! Counts what a run spends, and stops it at its limits.
+
+use std::time::Duration;
+
+use terret_protocol::{ErrorKind, EventBody, Usage};
+use terret_vendors::Capability;
+use tokio::time::Instant;
+
+use super::{Driver, Stop};
+
+#[derive(Default)]
+pub(super) struct Spending {
+    pub deadline: Option<Instant>,
+    model_calls: u64,
+    unsettled_tokens: u64,
+}
+
+impl Spending {
+    pub fn start_clock(&mut self, seconds: Option<u64>) {
+        self.deadline = seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds));
+    }
+}
+
+impl Driver {
+    pub(super) fn spend(&mut self, mut usage: Usage) {
+        // A vendor that keeps its own money budget gives the true cost when the turn ends.
+        if usage.cost_usd.is_none() && !self.job.can(Capability::MoneyBudget) {
+            usage.cost_usd = self.estimate(&usage);
+            usage.cost_estimated = usage.cost_usd.is_some();
+            if usage.cost_usd.is_none() && self.job.request.budget.max_money_micro_usd.is_some() {
+                let model = self.journal.result().model.as_deref().unwrap_or("the model");
+                let message =
+                    format!("the money budget cannot be kept: `{model}` has no price; add one under [prices]");
+                self.halt(Stop::failed(ErrorKind::Budget, message));
+            }
+        }
+        self.journal.record(EventBody::Usage(usage));
+        self.enforce_budget();
+    }
+
+    pub(super) fn count_model_call(&mut self) {
+        self.spending.model_calls += 1;
+        self.enforce_budget();
+    }
+
+    pub(super) fn count_unsettled(&mut self, tokens: u64) {
+        self.spending.unsettled_tokens = tokens;
+        self.enforce_budget();
+    }
+
+    /// A turn is not begun on a budget that is used up.
+    pub(super) fn check_room_for_a_call(&mut self) -> Result<(), Stop> {
+        self.overrun(1).into_iter().for_each(|message| self.halt(Stop::failed(ErrorKind::Budget, message)));
+        self.check()
+    }
+
+    fn enforce_budget(&mut self) {
+        self.overrun(0).into_iter().for_each(|message| self.halt(Stop::failed(ErrorKind::Budget, message)));
+    }
+
+    fn estimate(&self, usage: &Usage) -> Option<f64> {
+        let models = self.journal.result().model.iter().chain(&self.job.request.model);
+        models.into_iter().find_map(|model| self.shared.prices.get(model)).map(|price| price.of(usage))
+    }
+
+    /// Which limit would be passed with `more` of what it counts.
+    fn overrun(&self, more: u64) -> Option<String> {
+        let (budget, usage) = (&self.job.request.budget, &self.journal.result().usage);
+        let passed = |used: u64, limit: Option<u64>| limit.filter(|limit| used.saturating_add(more) > *limit);
+        let unsettled = Usage { input_tokens: self.spending.unsettled_tokens, ..Usage::default() };
+        let tokens = usage.total_tokens().saturating_add(unsettled.input_tokens);
+        let dollars = usage.cost_usd.unwrap_or(0.0) + self.estimate(&unsettled).unwrap_or(0.0);
+        let of_tokens = passed(tokens, budget.max_tokens)
+            .map(|limit| format!("{tokens} tokens were used, and the budget is {limit}"));
+        let of_money = passed((dollars * 1e6).round() as u64, budget.max_money_micro_usd)
+            .map(|limit| format!("${dollars:.6} was spent, and the budget is ${:.6}", limit as f64 / 1e6));
+        let of_turns = passed(self.spending.model_calls, budget.max_turns)
+            .map(|limit| format!("the budget of {limit} turns is used up"));
+        of_tokens.or(of_money).or(of_turns)
+    }
+}

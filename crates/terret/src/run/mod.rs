@@ -1,0 +1,261 @@
+//! One task owns each run, and alone decides the order of its events.
+//!
+//! `turns` says what happens, in order. It waits by calling `step`, which is the only place where I/O, controls and
+//! deadlines meet.
+
+mod approvals;
+mod budget;
+mod cli;
+mod controls;
+mod feed;
+mod journal;
+mod schema;
+mod stderr;
+mod step;
+mod turns;
+
+use std::{collections::VecDeque, net::TcpListener, sync::Arc};
+
+use terret_isolation::{Command, Isolator, Place, Site};
+use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunResult, Timestamp};
+use terret_vendors::{Job, dialect::TurnEnd};
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc},
+    time::Instant,
+};
+
+use self::{approvals::Gate, budget::Spending, cli::Cli, journal::Journal};
+use crate::{
+    Result, Run, RunHandle,
+    admission::{Admitted, stored_request},
+    control::{Envelope, Link},
+    harness::Shared,
+    home::{Scratch, write_private_file},
+    lock,
+    rehearsal::Rehearsal,
+    store::{Carry, NewRun, Summary, insert_run},
+};
+
+const TITLE_CHARACTERS: usize = 120;
+
+/// Why a run ends before it has completed.
+#[derive(Clone, Debug)]
+enum Stop {
+    Cancelled,
+    Failed(RunError),
+}
+
+impl Stop {
+    fn failed(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self::Failed(RunError::new(kind, message))
+    }
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    job: Job,
+    isolator: Arc<dyn Isolator>,
+    rehearsal: Option<Rehearsal>,
+    scripted_model: Option<terret_rehearsal::Server>,
+    validator: Option<jsonschema::Validator>,
+    controls: mpsc::UnboundedReceiver<Envelope>,
+    cli: Option<Box<Cli>>,
+    place: Option<Box<dyn Place>>,
+    private_dir: Option<Scratch>,
+    gate: Gate,
+    spending: Spending,
+    /// Messages that wait for their turn.
+    inbox: VecDeque<String>,
+    messages_accepted: u64,
+    /// It waits for more messages when the inbox is empty.
+    stays_open: bool,
+    /// It has passed the point at which it could take another message.
+    is_ending: bool,
+    in_turn: bool,
+    /// Set while an interrupt is under way: when the CLI is signalled instead.
+    interrupt_ends: Option<Instant>,
+    was_interrupted: bool,
+    turn_end: Option<TurnEnd>,
+    stop: Option<Stop>,
+    /// Silence is counted from here, or from the CLI's last output.
+    idle_from: Instant,
+    // Last, so that the outcome is published only when all the above is gone.
+    journal: Journal,
+}
+
+/// Stores a run and gives it its task.
+pub(crate) async fn start(shared: Arc<Shared>, admitted: Admitted, place: OwnedSemaphorePermit) -> Result<RunHandle> {
+    let Admitted { mut job, isolator, rehearsal, validator, mask, .. } = admitted;
+    let request = &job.request;
+    let mut title = request.prompt.trim_start().lines().next().unwrap_or_default().to_owned();
+    let mut metadata = request.metadata.clone();
+    mask.text(&mut title);
+    metadata.values_mut().for_each(|value| mask.value(value));
+    let mut result = RunResult {
+        run_id: job.run_id.clone(),
+        vendor: request.vendor.clone(),
+        started_at: Timestamp::now(),
+        model: request.model.clone(),
+        vendor_session_id: job.session.clone(),
+        rehearsed: rehearsal.is_some(),
+        workdir: request.workdir.clone(),
+        title: title.chars().take(TITLE_CHARACTERS).collect(),
+        task_id: request.task_id.clone(),
+        metadata,
+        ..RunResult::default()
+    };
+    let carry =
+        Carry { usage: job.usage_before, rehearsed: rehearsal.as_ref().map(|rehearsal| rehearsal.progress.clone()) };
+    let new_run = NewRun {
+        id: job.run_id.clone(),
+        mode: request.mode,
+        vendor: job.vendor().to_owned(),
+        isolation: request.isolation.clone().unwrap_or_default().name().to_owned(),
+        started_at: result.started_at,
+        owner: shared.owner.clone(),
+        summary: Summary::new(&mut result, &carry)?,
+        request: stored_request(request, &mask)?,
+    };
+    let key = shared.store.writer.transact(move |connection| insert_run(connection, &new_run)).await?;
+
+    let journal = Journal::new(shared.clone(), key, result, carry, mask);
+    let (sender, controls) = mpsc::unbounded_channel();
+    let link = Link { controls: sender, progress: journal.progress() };
+    lock(&shared.live).insert(job.run_id.clone(), link.clone());
+    if shared.places.is_closed() {
+        link.cancel();
+    }
+    let handle = RunHandle::new(Run::new(shared.clone(), key, Some(link), job.run_id.clone()));
+    let (prompt, stays_open) = (std::mem::take(&mut job.request.prompt), job.request.conversation);
+    let inbox: VecDeque<String> =
+        Some(prompt).filter(|prompt| !stays_open || !prompt.trim().is_empty()).into_iter().collect();
+    let driver = Box::new(Driver {
+        gate: Gate::default(),
+        spending: Spending::default(),
+        messages_accepted: inbox.len() as u64,
+        shared,
+        job,
+        isolator,
+        rehearsal,
+        scripted_model: None,
+        validator,
+        controls,
+        cli: None,
+        place: None,
+        private_dir: None,
+        inbox,
+        stays_open,
+        is_ending: false,
+        in_turn: false,
+        interrupt_ends: None,
+        was_interrupted: false,
+        turn_end: None,
+        stop: None,
+        idle_from: Instant::now(),
+        journal,
+    });
+    tokio::spawn(driver.drive(place));
+    Ok(handle)
+}
+
+impl Driver {
+    async fn drive(mut self: Box<Self>, _place_in_queue: OwnedSemaphorePermit) {
+        let slot = self.wait_for_slot().await;
+        // Boxed, so that a run in the queue does not hold the memory of one that works.
+        let mut outcome = match &slot {
+            Ok(_) => Box::pin(self.work()).await,
+            Err(stop) => Err(stop.clone()),
+        };
+        self.is_ending = true;
+        Box::pin(self.leave()).await;
+        if let (Ok(()), Some(denied)) = (&outcome, self.journal.result().denied_tools.first())
+            && self.job.request.fail_on_denied
+        {
+            outcome = Err(Stop::failed(ErrorKind::Denied, format!("`{}` was denied: {}", denied.name, denied.reason)));
+        }
+        let (reason, error) = match outcome {
+            Ok(()) => (FinishReason::Completed, None),
+            Err(Stop::Cancelled) => (FinishReason::Cancelled, None),
+            Err(Stop::Failed(error)) => (error.kind.finish_reason(), Some(error)),
+        };
+        let journal = { *self }.journal;
+        journal.finish(reason, error).await;
+    }
+
+    async fn wait_for_slot(&mut self) -> Result<OwnedSemaphorePermit, Stop> {
+        let mut slot = std::pin::pin!(self.shared.slots.clone().acquire_owned());
+        loop {
+            tokio::select! {
+                biased;
+                Some(envelope) = self.controls.recv() => self.obey(envelope),
+                slot = &mut slot => return slot.map_err(|_| Stop::Cancelled),
+            }
+            self.check()?;
+        }
+    }
+
+    async fn work(&mut self) -> Result<(), Stop> {
+        let request = &self.job.request;
+        self.spending.start_clock(request.budget.wall_clock);
+        let (vendor, model) = (request.vendor.clone(), request.model.clone());
+        self.journal.record(EventBody::RunStarted { vendor, model, session_id: self.job.session.clone() });
+        self.journal.flush().await;
+        let site = Site {
+            run_id: self.job.run_id.clone(),
+            isolation: request.isolation.clone().unwrap_or_default(),
+            workdir: request.workdir.clone(),
+            private_dir: self.job.private_dir.clone(),
+        };
+        self.place = Some(
+            self.isolator.enter(&site).await.map_err(|error| Stop::failed(ErrorKind::Isolation, error.to_string()))?,
+        );
+        if let Some(rehearsal) = &self.rehearsal {
+            let server = rehearsal.start(&mut self.job).await;
+            self.scripted_model = Some(server.map_err(|error| Stop::failed(ErrorKind::Spawn, error.to_string()))?);
+        }
+        self.converse().await
+    }
+
+    /// Starts the CLI. Any earlier one is gone, and its conversation is resumed.
+    async fn launch(&mut self, prompt: &str) -> Result<(), Stop> {
+        let cannot_start =
+            |cause: &dyn std::fmt::Display| Stop::failed(ErrorKind::Spawn, format!("the CLI cannot start: {cause}"));
+        let is_first = self.cli.is_none();
+        if !is_first {
+            let result = self.journal.result();
+            let session = result.vendor_session_id.clone().filter(|_| self.job.can(terret_vendors::Capability::Resume));
+            (self.job.session, self.job.spent, self.job.instructions_changed) = (session, result.usage, false);
+            self.job.usage_before = self.journal.carry.usage;
+        }
+        if self.job.needs_port() {
+            let address = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
+            self.job.spare_port = address.map_err(|error| cannot_start(&error))?.port();
+        }
+        let (mut launch, dialect) =
+            self.shared.catalog.prepare(&self.job, prompt).map_err(|refusal| cannot_start(&refusal))?;
+        for (path, content) in std::mem::take(&mut launch.files) {
+            self.private_dir.get_or_insert_with(|| Scratch(self.job.private_dir.clone()));
+            write_private_file(&path, &content).map_err(|error| cannot_start(&error))?;
+        }
+        launch.notes.drain(..).filter(|_| is_first).for_each(|note| self.journal.note(note));
+        let env = launch.env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let command = Command { argv: std::mem::take(&mut launch.argv), env, cwd: launch.cwd.clone() };
+        let place = self.place.as_ref().ok_or(Stop::Cancelled)?;
+        let process =
+            place.spawn(&command).await.map_err(|error| cannot_start(&format!("{}: {error}", command.argv[0])))?;
+        self.cli = Some(Box::new(Cli::new(process, launch, dialect, &self.job, self.journal.mask.clone())));
+        self.digest().await;
+        Ok(())
+    }
+
+    /// Ends the CLI and all that it started, and removes the run's place and files.
+    async fn leave(&mut self) {
+        self.end_cli().await;
+        if let Some(place) = self.place.take()
+            && let Err(error) = place.leave().await
+        {
+            self.journal.note(format!("The run's place could not be removed: {error}"));
+        }
+        self.private_dir = None;
+    }
+}

@@ -1,0 +1,212 @@
+//! Queries. Each is short and served by an index, so they run on the caller's thread.
+
+use rusqlite::{Connection, OptionalExtension, Params, Row, params, types::Value as Sql};
+use terret_protocol::{EventBody, Mode, Refusal, Request, RunId, RunResult, Timestamp, ToolCall, wire_name};
+
+use super::{Carry, Store};
+use crate::{Batch, Error, Result, tally::ToolCalls};
+
+/// A reader holds about this much of a run at once.
+const PAGE_BYTES: usize = 128 * 1024;
+const RUN_COLUMNS: &str = "SELECT key, owner, isolation, summary, carry FROM runs";
+const BATCH_COLUMNS: &str = "SELECT position, first_seq, last_seq, events FROM batches";
+
+/// Which runs to list. They come newest first.
+#[derive(Clone, Debug)]
+pub struct RunFilter {
+    pub limit: u32,
+    /// Only runs older than this one, for the next page.
+    pub before: Option<String>,
+    pub vendor: Option<String>,
+    /// A status or a finish reason.
+    pub state: Option<String>,
+    pub mode: Mode,
+}
+
+impl RunFilter {
+    /// The values of `state`.
+    pub const STATES: [&str; 9] = [
+        "queued",
+        "running",
+        "finished",
+        "completed",
+        "budget_exhausted",
+        "cancelled",
+        "process_error",
+        "stream_error",
+        "interrupted",
+    ];
+}
+
+impl Default for RunFilter {
+    fn default() -> Self {
+        Self { limit: 50, before: None, vendor: None, state: None, mode: Mode::Headless }
+    }
+}
+
+/// A row of `runs`.
+pub(crate) struct Stored {
+    pub key: i64,
+    pub owner: Option<String>,
+    pub isolation: String,
+    /// Without its tool calls and final text.
+    pub result: RunResult,
+    pub carry: Carry,
+}
+
+impl Stored {
+    fn from_row(row: &Row) -> Result<Self> {
+        let (summary, carry): (String, String) = (row.get(3)?, row.get(4)?);
+        let (result, carry) = (serde_json::from_str(&summary)?, serde_json::from_str(&carry)?);
+        Ok(Self { key: row.get(0)?, owner: row.get(1)?, isolation: row.get(2)?, result, carry })
+    }
+
+    fn select(connection: &Connection, condition: &str, params: impl Params) -> Result<Vec<Self>> {
+        let mut query = connection.prepare_cached(&format!("{RUN_COLUMNS} WHERE {condition}"))?;
+        query.query_and_then(params, Self::from_row)?.collect()
+    }
+
+    pub fn by_key(connection: &Connection, key: i64) -> Result<Self> {
+        Self::select(connection, "key = ?", [key])?
+            .pop()
+            .ok_or_else(|| Error::NotFound("the run has been pruned".into()))
+    }
+}
+
+impl Store {
+    /// Finds a run by its id, or by any unique start of the id's random part.
+    pub fn find(&self, name: &str) -> Result<Stored> {
+        let id = RunId(name.trim().to_ascii_lowercase());
+        let (start, end) = (id.random_part(), format!("{}~", id.random_part()));
+        let mut found = Stored::select(&self.reader(), "id >= ?1 AND id < ?2 AND ?1 != '' LIMIT 2", [start, &end])?;
+        match (found.pop(), found.pop()) {
+            (Some(run), None) => Ok(run),
+            (None, _) => Err(Error::NotFound(format!("no run matches `{name}`"))),
+            _ => Err(Refusal::new("", format!("more than one run begins with `{name}`"))
+                .hint("give more of the id")
+                .into()),
+        }
+    }
+
+    pub fn get(&self, key: i64) -> Result<Stored> {
+        Stored::by_key(&self.reader(), key)
+    }
+
+    pub fn latest_in_session(&self, vendor: &str, session: &str) -> Result<Option<Stored>> {
+        let condition = "session = ? AND +vendor = ? ORDER BY key DESC LIMIT 1";
+        Ok(Stored::select(&self.reader(), condition, [session, vendor])?.pop())
+    }
+
+    pub fn other_owners(&self, own: &str) -> Result<Vec<String>> {
+        let reader = self.reader();
+        let mut query =
+            reader.prepare_cached("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL AND owner != ?")?;
+        query.query_and_then([own], |row| Ok(row.get(0)?))?.collect()
+    }
+
+    pub fn owned_by(&self, owner: &str) -> Result<Vec<Stored>> {
+        Stored::select(&self.reader(), "owner = ?", [owner])
+    }
+
+    pub fn finished_before(&self, time: Timestamp) -> Result<Vec<(i64, RunId)>> {
+        let reader = self.reader();
+        let mut query =
+            reader.prepare("SELECT key, summary ->> 'run_id' FROM runs WHERE owner IS NULL AND started_ms <= ?")?;
+        query.query_and_then([time.as_millisecond()], |row| Ok((row.get(0)?, RunId(row.get(1)?))))?.collect()
+    }
+
+    /// The names of the rehearsal directories that some run still needs.
+    pub fn rehearsals_in_use(&self) -> Result<std::collections::HashSet<String>> {
+        let reader = self.reader();
+        let mut query = reader
+            .prepare("SELECT DISTINCT carry ->> '$.rehearsed.first_run' AS name FROM runs WHERE name IS NOT NULL")?;
+        query.query_and_then([], |row| Ok(row.get(0)?))?.collect()
+    }
+
+    pub fn list(&self, filter: &RunFilter) -> Result<Vec<Stored>> {
+        let before = filter.before.as_deref().map(|name| self.find(name)).transpose()?;
+        let state = match filter.state.as_deref() {
+            Some("finished") => ("owner IS ?", Some(Sql::Null)),
+            state => ("state = ?", state.map(|state| state.to_owned().into())),
+        };
+        let tests = [
+            ("mode = ?", Some(wire_name(filter.mode).into())),
+            ("key < ?", before.map(|run| run.key.into())),
+            ("vendor = ?", filter.vendor.clone().map(Sql::from)),
+            state,
+        ];
+        let (tests, values): (Vec<&str>, Vec<Sql>) =
+            tests.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
+        let condition = format!("{} ORDER BY key DESC LIMIT {}", tests.join(" AND "), filter.limit);
+        Stored::select(&self.reader(), &condition, rusqlite::params_from_iter(values))
+    }
+
+    pub fn request(&self, key: i64) -> Result<Request> {
+        let reader = self.reader();
+        let json: String =
+            reader.prepare_cached("SELECT request FROM requests WHERE run = ?")?.query_row([key], |row| row.get(0))?;
+        Ok(serde_json::from_str(&json)?)
+    }
+
+    /// The text that the run's last event carries.
+    pub fn final_text(&self, key: i64) -> Result<String> {
+        let last = page(&self.reader(), "run = ? ORDER BY last_seq DESC LIMIT 1", [key])?.pop();
+        let event = last.and_then(|batch| batch.events_of(&["run_finished"]).next()).transpose()?;
+        Ok(match event.map(|event| event.body) {
+            Some(EventBody::RunFinished { result_text, .. }) => result_text.unwrap_or_default(),
+            _ => String::new(),
+        })
+    }
+
+    pub fn tool_calls(&self, key: i64) -> Result<Vec<ToolCall>> {
+        let (mut calls, mut after) = (ToolCalls::default(), 0);
+        loop {
+            let batches =
+                page(&self.reader(), "run = ? AND last_seq > ? AND has_tools ORDER BY last_seq", [key, after])?;
+            let Some(last) = batches.last() else { return Ok(calls.into_list()) };
+            after = last.last_seq as i64;
+            for event in batches.iter().flat_map(|batch| batch.events_of(&["tool_call_started", "tool_call_finished"]))
+            {
+                calls.apply(event?);
+            }
+        }
+    }
+
+    pub fn batches(&self, key: i64, after_seq: u64) -> Result<Vec<Batch>> {
+        batches_of(&self.reader(), key, after_seq)
+    }
+
+    /// Every run's batches from this position on, in the order in which they were stored.
+    pub fn batches_from(&self, position: u64) -> Result<Vec<Batch>> {
+        page(&self.reader(), "position >= ? ORDER BY position", [i64::try_from(position).unwrap_or(i64::MAX)])
+    }
+
+    pub fn last_position(&self) -> Result<u64> {
+        let query = "SELECT seq FROM sqlite_sequence WHERE name = 'batches'";
+        Ok(self.reader().query_row(query, [], |row| row.get::<_, i64>(0)).optional()?.unwrap_or(0) as u64)
+    }
+}
+
+/// The next page of one run's batches.
+pub(crate) fn batches_of(connection: &Connection, key: i64, after_seq: u64) -> Result<Vec<Batch>> {
+    page(
+        connection,
+        "run = ? AND last_seq > ? ORDER BY last_seq",
+        params![key, i64::try_from(after_seq).unwrap_or(i64::MAX)],
+    )
+}
+
+fn page(connection: &Connection, condition: &str, params: impl Params) -> Result<Vec<Batch>> {
+    let mut query = connection.prepare_cached(&format!("{BATCH_COLUMNS} WHERE {condition}"))?;
+    let mut rows = query.query(params)?;
+    let (mut batches, mut bytes) = (Vec::new(), 0);
+    while bytes < PAGE_BYTES
+        && let Some(row) = rows.next()?
+    {
+        let number = |column| row.get::<_, i64>(column).map(|number| number as u64);
+        let batch = Batch { position: number(0)?, first_seq: number(1)?, last_seq: number(2)?, ndjson: row.get(3)? };
+        bytes += batch.ndjson.len();
+        batches.push(batch);
+    }
+    Ok(batches)
+}

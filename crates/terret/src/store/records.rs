@@ -1,0 +1,136 @@
+//! What is written to the store, and the statements that write it.
+
+use std::io::Write;
+
+use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
+use terret_protocol::{EventBody, Mode, Refusal, RunId, RunResult, Timestamp, Usage, wire_name};
+
+use crate::{Result, tally::Tally};
+
+/// What the next run of a conversation needs to know.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Carry {
+    /// All that the conversation has used.
+    pub usage: Usage,
+    pub rehearsed: Option<Rehearsed>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Rehearsed {
+    /// The run that the rehearsal's directory is named after.
+    pub first_run: RunId,
+    /// Model calls of the script that have been answered.
+    pub position: u64,
+}
+
+/// The columns of a run that change as it goes.
+pub(crate) struct Summary {
+    state: String,
+    session: Option<String>,
+    result: String,
+    carry: String,
+    finished: bool,
+}
+
+impl Summary {
+    pub fn new(result: &mut RunResult, carry: &Carry) -> Result<Self> {
+        let text = std::mem::take(&mut result.final_text);
+        let json = serde_json::to_string(result);
+        result.final_text = text;
+        Ok(Self {
+            state: result.finish_reason.map_or_else(|| wire_name(result.status), wire_name),
+            session: result.vendor_session_id.clone(),
+            result: json?,
+            carry: serde_json::to_string(carry)?,
+            finished: result.finish_reason.is_some(),
+        })
+    }
+}
+
+pub(crate) struct NewRun {
+    pub id: RunId,
+    pub mode: Mode,
+    pub vendor: String,
+    pub isolation: String,
+    pub started_at: Timestamp,
+    pub owner: String,
+    pub summary: Summary,
+    pub request: String,
+}
+
+/// Returns the run's key.
+pub(crate) fn insert_run(connection: &Connection, run: &NewRun) -> Result<i64> {
+    let Summary { state, session, result, carry, .. } = &run.summary;
+    if session.is_some() {
+        let mut live =
+            connection.prepare_cached("SELECT id FROM runs WHERE session = ? AND vendor = ? AND owner IS NOT NULL")?;
+        if let Some(id) = live.query_row(params![session, run.vendor], |row| row.get(0).map(RunId)).optional()? {
+            let refusal = Refusal::new("resume", format!("run {} is still working in that conversation", id.short()));
+            return Err(refusal.hint("wait for it, cancel it, or send it a message").into());
+        }
+    }
+    let (id, mode, started) = (run.id.random_part(), wire_name(run.mode), run.started_at.as_millisecond());
+    let key = connection
+        .prepare_cached(
+            "INSERT INTO runs (id, mode, vendor, isolation, started_ms, owner, state, session, summary, carry)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        )?
+        .insert(params![id, mode, run.vendor, run.isolation, started, run.owner, state, session, result, carry])?;
+    connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![key, run.request])?;
+    Ok(key)
+}
+
+pub(crate) fn delete_run(connection: &Connection, key: i64) -> Result<()> {
+    for statement in
+        ["DELETE FROM batches WHERE run = ?", "DELETE FROM requests WHERE run = ?", "DELETE FROM runs WHERE key = ?"]
+    {
+        connection.prepare_cached(statement)?.execute([key])?;
+    }
+    Ok(())
+}
+
+/// Events that become one row, and the summary that goes with them.
+#[derive(Default)]
+pub(crate) struct Entry {
+    pub events: Vec<u8>,
+    first_seq: u64,
+    pub last_seq: u64,
+    has_tools: bool,
+    pub summary: Option<Summary>,
+}
+
+impl Entry {
+    /// Appends the event as the next of the run. The envelope comes last, so that a line begins with its kind.
+    pub fn push(&mut self, tally: &Tally, event: &EventBody, at: Timestamp) {
+        self.last_seq = tally.seq + 1;
+        if self.events.is_empty() {
+            self.first_seq = self.last_seq;
+        }
+        self.has_tools |= matches!(event, EventBody::ToolCallStarted { .. } | EventBody::ToolCallFinished { .. });
+        if let EventBody::RunFinished { result_text: Some(text), .. } = event {
+            self.events.reserve_exact(text.len() + text.len() / 16 + 256);
+        }
+        serde_json::to_writer(&mut self.events, event).expect("an event is plain data, and memory takes any write");
+        self.events.pop();
+        let _ = writeln!(self.events, r#","run_id":"{}","seq":{},"at":"{at}"}}"#, tally.result.run_id, self.last_seq);
+    }
+
+    pub fn write(&self, connection: &Connection, key: i64) -> Result<()> {
+        if !self.events.is_empty() {
+            connection
+                .prepare_cached(
+                    "INSERT INTO batches (run, first_seq, last_seq, has_tools, events) VALUES (?, ?, ?, ?, ?)",
+                )?
+                .execute(params![key, self.first_seq as i64, self.last_seq as i64, self.has_tools, self.events])?;
+        }
+        if let Some(Summary { state, session, result, carry, finished }) = &self.summary {
+            connection
+                .prepare_cached(
+                    "UPDATE runs SET state = ?, session = ?, summary = ?, carry = ?, owner = iif(?, NULL, owner) WHERE key = ?",
+                )?
+                .execute(params![state, session, result, carry, finished, key])?;
+        }
+        Ok(())
+    }
+}
