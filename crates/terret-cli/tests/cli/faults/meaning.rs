@@ -1,0 +1,49 @@
+//! What only the run loop can get wrong. The dialects' own tests hold the rest of these rows.
+
+use super::{GO, claude_like, plain};
+use crate::support::*;
+
+#[test]
+fn m1_deep_and_strange_frames_are_stored_and_read_back() {
+    let deep = format!("{}1{}", "[".repeat(126), "]".repeat(126));
+    let world = claude_like(&format!(r#"echo '{{"type":"novel","deep":{deep}}}'; echo 42; finish done"#));
+    assert_eq!(world.terret(&["run", "child", "Go."]).ok(), "done\n");
+    let events = world.terret(&["logs", &world.await_run(|_| true), "--output", "events"]).ok();
+    assert!(events.contains(&deep) && events.contains(r#""payload":42"#));
+}
+
+#[test]
+fn m4_an_abandoned_attempt_is_not_the_final_text() {
+    let retry = r#"echo '{"type":"system","subtype":"api_retry","attempt":1,"retry_delay_ms":5,"error":"overloaded"}'"#;
+    claude_like(&format!("say abandoned; {retry}; say kept; finish ''")).run(GO).completed("kept");
+}
+
+#[test]
+fn m5_a_failing_exit_overrules_a_last_event_that_claimed_success() {
+    let rules = "stdin = '{prompt}'\nrules = [{ emit = 'finished' }]";
+    World::with_child(rules, "echo {}; echo 'it broke' >&2; exit 4").run(GO).failed(1, "crashed", "it broke");
+    plain("echo 'HTTP 429 from the service' >&2; exit 1").run(GO).failed(1, "rate_limit", "429");
+}
+
+#[test]
+fn m9_a_further_turn_of_the_clis_own_gives_the_last_reply() {
+    let init = r#"echo '{"type":"system","subtype":"init"}'"#;
+    let run = claude_like(&format!("{init}; finish first; sleep 0.2; {init}; sleep 3; finish second")).run(GO).completed("second");
+    assert_eq!(run.of("system_init").len(), 1);
+}
+
+#[test]
+fn a_secret_is_masked_wherever_the_deltas_cut_it() {
+    let secret = "sk-very-secret-value";
+    for size in [1, 2, 3, 5, 19] {
+        let text = format!("a sk-v {secret} and sk-very-plain sk-ver");
+        let pieces = text.as_bytes().chunks(size).map(|piece| format!("say '{}'; sleep 0.01\n", str::from_utf8(piece).unwrap()));
+        let mut world = claude_like(&format!("{}echo {secret} >&2; finish ''", pieces.collect::<String>()));
+        world.env.insert("SERVICE_TOKEN".into(), secret.into());
+        let run = world.run(&["child", &format!("Use {secret}.")]);
+        let shown = run.joined("assistant_text_delta", "text");
+        // Up to three letters are passed on before it is clear that a secret is coming.
+        assert!(["", "s", "sk", "sk-"].iter().any(|start| shown == format!("a sk-v {start}[masked] and sk-very-plain sk-ver")), "{shown}");
+        assert!(!world.store_holds("secret-value"));
+    }
+}

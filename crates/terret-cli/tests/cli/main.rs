@@ -1,0 +1,10 @@
+//! Drives the `terret` binary as a user does. One test binary, because each would link the whole program.
+
+mod commands;
+mod docs;
+mod faults;
+mod project;
+mod real;
+mod support;
+mod templates;
+mod terminal;
