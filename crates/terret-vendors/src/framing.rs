@@ -143,7 +143,7 @@ impl SseEvent {
                 _ => {}
             },
             (Some(StreamMode::SseEvents), _) => self.too_long = true,
-            (Some(_), Frame::Whole(line)) if line.trim_ascii().is_empty() => {}
+            (Some(_), Frame::Whole(line)) if bare(line).trim_ascii().is_empty() => {}
             (Some(_), Frame::Whole(line)) => each(Frame::Whole(bare(line))),
             _ => each(line),
         }

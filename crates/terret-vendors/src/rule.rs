@@ -70,6 +70,18 @@ impl Emit {
             Self::Ignore => (&[], &[]),
         }
     }
+
+    fn takes(self, field: &str, value: &Value) -> bool {
+        match (self, field) {
+            _ if value.is_null() => true,
+            (_, "denied" | "input_includes_cache") => value.is_boolean(),
+            (_, "cost_usd") => value.is_number(),
+            (_, "exit_code") => value.is_i64(),
+            (Self::Usage | Self::TotalUsage, _) | (_, "attempt" | "delay_ms" | "status") => value.is_u64(),
+            (Self::Session, _) | (_, "kind") => value.is_string(),
+            _ => true,
+        }
+    }
 }
 
 impl Rule {
@@ -90,14 +102,18 @@ impl Rule {
         as_pointer(given).map_or(given, |pointer| frame.pointer(pointer).unwrap_or(&Value::Null))
     }
 
-    /// The parts of a frame that the rule accounts for.
-    pub(crate) fn pointers(&self) -> impl Iterator<Item = &str> {
-        self.when.keys().map(String::as_str).chain(self.with.values().filter_map(as_pointer))
+    /// The parts of a frame that the rule accounts for. A value of a type that its field cannot take is not one.
+    pub(crate) fn pointers<'a>(&'a self, frame: &'a Value) -> impl Iterator<Item = &'a str> {
+        let read = self.with.iter().filter(|(name, _)| self.emit.takes(name, self.field(name, frame)));
+        self.when.keys().map(String::as_str).chain(read.filter_map(|(_, given)| as_pointer(given)))
     }
 
     pub(crate) fn check(&self) -> Result<(), Refusal> {
-        for pointer in self.when.keys().chain(self.unless.keys()).chain(self.starts_with.keys()) {
-            check_pointer(pointer).map_err(|message| Refusal::new("when", message))?;
+        let conditions = (self.when.keys().map(|pointer| ("when", pointer)))
+            .chain(self.unless.keys().map(|pointer| ("unless", pointer)))
+            .chain(self.starts_with.keys().map(|pointer| ("starts_with", pointer)));
+        for (field, pointer) in conditions {
+            check_pointer(pointer).map_err(|message| Refusal::new(field, message))?;
         }
         let (required, optional) = self.emit.fields();
         let known = [required, optional].concat();

@@ -123,6 +123,7 @@ impl Template {
     }
 
     /// Renders a command line. An argument that lacks a value goes, and so does an option that only introduces it.
+    /// One that carries the prompt stays, whatever else it lacks.
     pub fn render_argv<'a>(
         argv: &[Self],
         value: impl Fn(Placeholder) -> Option<&'a str>,
@@ -131,9 +132,12 @@ impl Template {
         let mut rendered = Vec::new();
         for (index, argument) in argv.iter().enumerate() {
             let before = &argv[..index];
+            let given = |placeholder| value(placeholder).filter(|text| !text.is_empty());
+            let stays = argument.uses(Placeholder::Prompt) && given(Placeholder::Prompt).is_some();
+            let value = |placeholder| given(placeholder).or(stays.then_some(""));
             if let Some(placeholder) = argument.placeholders().find(|placeholder| placeholder.is_list()) {
                 rendered.extend_from_slice(list(placeholder));
-            } else if let Some(mut text) = argument.render(&value) {
+            } else if let Some(mut text) = argument.render(value) {
                 // Otherwise the CLI would read a prompt such as `--help` as an option.
                 let looks_like_option = text.starts_with('-') && !argument.source.starts_with('-');
                 if looks_like_option && !before.iter().any(|earlier| earlier.source == "--") {

@@ -1,6 +1,9 @@
 //! Antigravity's stream-json, built from its documentation and public reports.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    mem::{replace, take},
+};
 
 use serde_json::{Value, json};
 use terret_protocol::{ErrorKind, EventBody, ToolInfo, Usage};
@@ -18,6 +21,8 @@ pub(super) struct Antigravity {
     /// The CLI began a new conversation instead, so nothing that it says counts.
     lost_conversation: bool,
     reply_step: Option<u64>,
+    /// The reply so far ends with a newline, which is passed on only if more text follows.
+    held_newline: bool,
     open_tools: HashSet<String>,
     /// A tool that ended with neither output nor error. Only what follows tells whether it was refused.
     silent_tool: Option<String>,
@@ -35,6 +40,7 @@ impl Antigravity {
             resumed: job.session.clone(),
             lost_conversation: false,
             reply_step: None,
+            held_newline: false,
             open_tools: HashSet::new(),
             silent_tool: None,
             failed_request: false,
@@ -58,21 +64,14 @@ impl Antigravity {
 
     /// Returns whether the events hold all that the step does.
     fn step(&mut self, step: &Value, out: &mut Output) -> bool {
-        self.silent_tool.take().into_iter().for_each(|id| out.tool_finished(&id, Value::Null, None));
-        if std::mem::take(&mut self.failed_request) {
-            self.retries += 1;
-            out.retry(self.retries, 0, "a request to the model failed");
+        // A checkpoint is bookkeeping, and no sign that the turn goes on.
+        if step["step_type"] != "checkpoint" {
+            self.turn_goes_on(out);
         }
         let is_active = step["state"] == "ACTIVE";
         match step["step_type"].text() {
             "agent_response" => {
-                let text = step["text_delta"].text();
-                let index = step["step_index"].as_u64();
-                if !text.is_empty() && std::mem::replace(&mut self.reply_step, index) != index {
-                    out.push(Action::NewReply);
-                }
-                // The CLI adds a newline to each finished reply.
-                out.text(text.strip_suffix('\n').filter(|_| !is_active).unwrap_or(text));
+                self.reply(step, out);
                 if !is_active {
                     out.push(Action::ModelCall);
                 }
@@ -92,6 +91,29 @@ impl Antigravity {
         }
         let known = ["conversation_id", "step_index", "state", "step_type", "text_delta"];
         step["step_type"] == "agent_response" && step["text_delta"].is_string() && !step.goes_beyond(&known)
+    }
+
+    fn turn_goes_on(&mut self, out: &mut Output) {
+        self.silent_tool.take().into_iter().for_each(|id| out.tool_finished(&id, Value::Null, None));
+        if take(&mut self.failed_request) {
+            self.retries += 1;
+            out.retry(self.retries, 0, "a request to the model failed");
+        }
+    }
+
+    fn reply(&mut self, step: &Value, out: &mut Output) {
+        let (text, index) = (step["text_delta"].text(), step["step_index"].as_u64());
+        if text.is_empty() {
+            return;
+        }
+        if replace(&mut self.reply_step, index) != index {
+            out.push(Action::NewReply);
+        } else if self.held_newline {
+            out.text("\n");
+        }
+        // The CLI adds a newline to each reply.
+        self.held_newline = text.ends_with('\n');
+        out.text(text.strip_suffix('\n').unwrap_or(text));
     }
 
     fn tool(&mut self, step: &Value, is_active: bool, out: &mut Output) {
@@ -154,7 +176,10 @@ impl Antigravity {
                 ErrorKind::Denied,
                 format!("the turn ended because a tool was denied: {}", denied.join(", ")),
             ),
-            ("SUCCESS", "") => TurnEnd::default(),
+            ("SUCCESS", "") => {
+                let structured = result.get("structured_output").filter(|answer| !answer.is_null()).cloned();
+                TurnEnd { structured, ..TurnEnd::default() }
+            }
             (status, _) => model_failure(self.http_status.take(), message(status)),
         });
     }

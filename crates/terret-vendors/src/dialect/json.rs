@@ -14,6 +14,11 @@ impl Output {
         decoded
     }
 
+    /// Like [`decode`](Self::decode), and passes over the closing line of OpenAI-style event streams.
+    pub(super) fn decode_event(&mut self, frame: &[u8]) -> Option<Value> {
+        if frame == b"[DONE]" { None } else { self.decode(frame) }
+    }
+
     /// Like [`decode`](Self::decode), and passes on raw what is not an object.
     pub(super) fn decode_object(&mut self, frame: &[u8]) -> Option<Value> {
         let value = self.decode(frame)?;

@@ -16,7 +16,7 @@ pub(super) struct Mapped {
     definition: Arc<Definition>,
     tools: ToolPolicy,
     resumed: Option<String>,
-    /// The conversation's usage as last reported.
+    /// The conversation's usage so far.
     total: Usage,
     open_tools: HashSet<String>,
     /// What `text` rules have passed on of the current reply.
@@ -24,6 +24,8 @@ pub(super) struct Mapped {
     retries: u64,
     saw_frame: bool,
     failed: bool,
+    /// The CLI began a new conversation instead of resuming, so nothing that it says counts.
+    lost_conversation: bool,
 }
 
 impl Mapped {
@@ -38,6 +40,7 @@ impl Mapped {
             retries: 0,
             saw_frame: false,
             failed: false,
+            lost_conversation: false,
         }
     }
 
@@ -68,9 +71,10 @@ impl Mapped {
                 out.usage(usage(rule, frame));
             }
             Emit::TotalUsage => {
-                let total = usage(rule, frame);
-                out.usage(total.since(&self.total));
-                self.total = total;
+                // Adding keeps the highest total, so a report that lacks a count cannot have it counted again.
+                let more = usage(rule, frame).since(&self.total);
+                self.total += more;
+                out.usage(more);
             }
             Emit::Retry => {
                 self.streamed.clear();
@@ -81,7 +85,7 @@ impl Mapped {
             Emit::Session
                 if self.resumed.as_ref().is_some_and(|wanted| field("id").is_string() && field("id") != wanted) =>
             {
-                self.failed = true;
+                (self.failed, self.lost_conversation) = (true, true);
                 out.end_turn(TurnEnd::failed(
                     ErrorKind::Resume,
                     "the CLI began a new conversation instead of resuming",
@@ -122,9 +126,9 @@ impl Mapped {
         self.start_tool(rule, frame, out);
         self.open_tools.remove(&id);
         let error = match (field("error"), field("exit_code").as_i64()) {
-            (Value::Bool(true), _) => Some(first_text([field("output")], "the tool failed")),
             (error, _) if !error.is_boolean() && !error.readable().is_empty() => Some(error.readable()),
-            (_, code) => code.filter(|code| *code != 0).map(|code| format!("Exit code {code}")),
+            (_, Some(code)) if code != 0 => Some(format!("Exit code {code}")),
+            (error, _) => (error == true).then(|| first_text([field("output")], "the tool failed")),
         };
         if field("denied") == true {
             out.tool_denied(&id, error.unwrap_or_else(|| "The CLI denied it.".into()));
@@ -136,13 +140,15 @@ impl Mapped {
 
 impl Dialect for Mapped {
     fn frame(&mut self, frame: &[u8], out: &mut Output) {
-        // The closing line of OpenAI-style event streams.
-        let Some(frame) = (frame != b"[DONE]").then(|| out.decode(frame)).flatten() else { return };
+        let Some(frame) = out.decode_event(frame) else { return };
         self.saw_frame = true;
+        if self.lost_conversation {
+            return out.raw(frame);
+        }
         let definition = self.definition.clone();
         let matching: Vec<&Rule> = definition.rules.iter().filter(|rule| rule.matches(&frame)).collect();
         matching.iter().for_each(|rule| self.apply(rule, &frame, out));
-        let used: Vec<&str> = matching.iter().flat_map(|rule| rule.pointers()).collect();
+        let used: Vec<&str> = matching.iter().flat_map(|rule| rule.pointers(&frame)).collect();
         if !matching.iter().any(|rule| rule.emit == Emit::Ignore) && !is_covered(&frame, &used) {
             out.raw(frame);
         }

@@ -109,7 +109,7 @@ impl Dialect for Plain {
             self.pass_on(frame, out);
             self.endings.extend(self.framed.then_some('\n'));
         } else if self.framed {
-            if let Some(value) = out.decode(frame) {
+            if let Some(value) = out.decode_event(frame) {
                 out.raw(value.clone());
                 self.last_frame = Some(value);
             }

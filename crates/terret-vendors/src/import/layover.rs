@@ -92,7 +92,7 @@ fn from_command(runner: &Runner, notes: &mut Vec<String>) -> Value {
 
 fn arguments(source: &[String], notes: &mut Vec<String>) -> Vec<String> {
     let mut argv: Vec<String> = Vec::new();
-    for argument in source {
+    for (index, argument) in source.iter().enumerate() {
         let mut lost = None;
         let translated = Template::translate(argument, |word| match word {
             "prompt" => Some("prompt_file"),
@@ -113,9 +113,10 @@ fn arguments(source: &[String], notes: &mut Vec<String>) -> Vec<String> {
             continue;
         };
         notes.push(format!("`{argument}` is left out, as layover does when `{{{word}}}` has no value"));
-        argv.pop_if(|before| {
-            !argument.starts_with('-') && Template::parse(before).is_ok_and(|before| before.is_bare_option())
-        });
+        let before = source[..index].last().and_then(|before| Template::parse(before).ok());
+        if !argument.starts_with('-') && before.is_some_and(|before| before.is_bare_option()) {
+            argv.pop();
+        }
     }
     argv
 }

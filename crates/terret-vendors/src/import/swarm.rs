@@ -55,6 +55,12 @@ fn entry(template: &Subprocess, notes: &mut Vec<String>) -> Value {
         Template::translate(text, |word| {
             let known = PLACEHOLDERS.into_iter().find(|known| *known == word);
             notes.extend(known.is_none().then(|| format!("mlua-swarm rejects `{{{word}}}`; here it stays text")));
+            let doubled = format!("{{{{{word}}}}}");
+            if known.is_some() && text.contains(&doubled) {
+                notes.push(format!(
+                    "`{doubled}` is the text `{{{word}}}` here; to fill it, put spaces between the braces"
+                ));
+            }
             known
         })
     };
