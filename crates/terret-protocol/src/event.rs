@@ -194,6 +194,11 @@ impl Answer {
         Self { decision: Decision::Deny, reason: Some(reason.into()) }
     }
 
+    /// What to tell the model about a denial.
+    pub fn denial(&self) -> &str {
+        self.reason.as_deref().unwrap_or("The user denied it.")
+    }
+
     pub fn allows(&self) -> bool {
         self.decision != Decision::Deny
     }

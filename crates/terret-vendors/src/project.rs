@@ -77,8 +77,8 @@ pub fn projection(definition: &Definition, profile: &Profile) -> Result<Projecti
         )?,
         _ => projection.add_servers(".mcp.json", "mcpServers", profile, |server| Ok(mcp::claude_entry(server)))?,
     }
+    projection.hidden_instructions = matches!(adapter, "claude" | "gemini").then_some("AGENTS.md");
     if adapter == "claude" {
-        projection.hidden_instructions = Some("AGENTS.md");
         projection.add_claude_settings(definition, profile)?;
     } else if profile.policy != Default::default()
         || profile.toolsets.iter().any(|toolset| !toolset.tool_names.is_empty())

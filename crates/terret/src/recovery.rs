@@ -9,7 +9,7 @@ use crate::{
     Harness, Result,
     harness::Shared,
     owner,
-    store::{Entry, Stored, Summary, batches_of, delete_run},
+    store::{Entry, Stored, Summary, batches_of, delete_runs},
     tally::Tally,
 };
 
@@ -69,10 +69,7 @@ impl Harness {
         let (keys, ids): (Vec<i64>, Vec<RunId>) = self.finished_before(age).await?.into_iter().unzip();
         // In short transactions, so that live runs can write between them.
         for chunk in keys.chunks(200).map(<[i64]>::to_vec) {
-            store
-                .writer
-                .transact(move |connection| chunk.iter().try_for_each(|key| delete_run(connection, *key)))
-                .await?;
+            store.writer.transact(move |connection| delete_runs(connection, &chunk)).await?;
         }
         while store.writer.with_connection(release_some_pages).await? {}
         // A directory is made only after its run is stored, so one that is listed first and then unused is stale.

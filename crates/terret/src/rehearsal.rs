@@ -50,7 +50,7 @@ impl Rehearsal {
     /// Sets the variables that name the scripted model, and returns the files for the throwaway home.
     pub fn point(&self, job: &mut Job, url: &str) -> Vec<(PathBuf, Content)> {
         let settings = job.definition.rehearsal.clone().unwrap_or_default();
-        let model = job.request.model.clone().unwrap_or_default();
+        let model = job.request.model.clone().or(settings.model).unwrap_or_default();
         let (provider, model_name) = model.split_once('/').unwrap_or(("rehearsal", &model));
         let values = [("{url}", url), ("{model}", &model), ("{provider}", provider), ("{model_name}", model_name)];
         let fill = |text: &str| values.iter().fold(text.to_owned(), |text, (word, value)| text.replace(word, value));

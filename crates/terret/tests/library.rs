@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use tempfile::TempDir;
-use terret::{Answer, Approvals, Config, Error, EventBody, FinishReason, Harness, Position, Request, RunFilter, Status};
+use terret::{
+    Answer, Approvals, Config, Error, EventBody, FinishReason, Harness, Position, Request, RunFilter, Status,
+};
 
 /// `shell` runs its prompt. `asker` asks one question in Claude Code's words, and replies with the answer it got.
 const CONFIG: &str = r#"
@@ -74,9 +76,19 @@ async fn one_stream_carries_every_run_of_every_harness_and_resumes_anywhere() {
     let mut events = watcher.events().unwrap();
     let reader = tokio::spawn(async move {
         let mut seen = Vec::new();
-        while seen.iter().filter(|(_, event): &&(Position, terret::Event)| matches!(event.body, EventBody::RunFinished { .. })).count() < 3 {
+        while seen
+            .iter()
+            .filter(|(_, event): &&(Position, terret::Event)| matches!(event.body, EventBody::RunFinished { .. }))
+            .count()
+            < 3
+        {
             let batch = events.next_batch().await.unwrap().unwrap();
-            seen.extend(batch.events().map(Result::unwrap).map(|event| (Position { batch: batch.position, seq: event.seq }, event)));
+            seen.extend(
+                batch
+                    .events()
+                    .map(Result::unwrap)
+                    .map(|event| (Position { batch: batch.position, seq: event.seq }, event)),
+            );
         }
         seen
     });
@@ -112,7 +124,9 @@ async fn l5_dropping_the_handle_cancels_and_detaching_does_not() {
 fn l5_a_runtime_that_ends_in_mid_run_stores_it_as_cancelled() {
     let home = TempDir::new().unwrap();
     let runtime = || tokio::runtime::Runtime::new().unwrap();
-    let pid = runtime().block_on(async { await_text(&open(&home).start(shell(&home, "echo $$; sleep 600")).await.unwrap().detach()).await });
+    let pid = runtime().block_on(async {
+        await_text(&open(&home).start(shell(&home, "echo $$; sleep 600")).await.unwrap().detach()).await
+    });
     let runs = runtime().block_on(async { open(&home).runs(&RunFilter::default()).await.unwrap() });
     assert_eq!(runs[0].finish_reason, Some(FinishReason::Cancelled));
     let has_gone = |_: &u32| {

@@ -75,7 +75,7 @@ pub async fn watch(harness: &Harness, request: Request, output: Output) -> Resul
     }
     let mut transcript = Transcript::new(Purpose::Live, run.id(), &request.workdir);
     transcript.shows_text &= output == Output::Text;
-    let mut shown = match output {
+    let shown = match output {
         Output::Events => copy_events(&run).await,
         _ => follow(&run, &request, &mut transcript, output).await,
     };
@@ -83,11 +83,11 @@ pub async fn watch(harness: &Harness, request: Request, output: Output) -> Resul
     run.finished().await?;
     let _ = transcript.end_line();
     let result = if output == Output::Json { run.state()? } else { run.summary()? };
-    shown = shown.and_then(|()| Ok(print_result(&result, &request, output, transcript.shows_text)?));
+    let printed = print_result(&result, &request, output, transcript.shows_text);
     say(summary::colour(&result).for_stderr().apply_to(summary::headline(&result)));
     let definition = harness.catalog().get(result.vendor.as_str()).ok();
     summary::advice(&result, &request, definition.as_deref()).into_iter().for_each(say);
-    match shown {
+    match shown.and(printed.map_err(Failure::from)) {
         Err(Failure::Output(error)) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         Err(Failure::Library(error)) if result.error.is_none() => Err(error.into()),
         _ => Ok(result),

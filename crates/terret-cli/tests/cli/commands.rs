@@ -22,7 +22,9 @@ fn a_run_of_another_process_can_be_followed_even_under_a_long_home() {
     world.env.insert("TERRET_HOME".into(), format!("{}/{}", world.root.display(), "long".repeat(40)));
     let running = world.spawn(&["run", "child", "Go.", "--output", "events"]);
     let id = world.await_run(|run| run["status"] == "running");
-    let follower = Background(Some(world.program("sh").args(["-c", &format!("exec terret logs {id} -f -o events > followed")]).spawn().unwrap()));
+    let follower = Background(Some(
+        world.program("sh").args(["-c", &format!("exec terret logs {id} -f -o events > followed")]).spawn().unwrap(),
+    ));
     let await_text = |text: &str| eventually(text, || world.read("followed").filter(|seen| seen.contains(text)));
     await_text("one");
     world.put("go", "");
@@ -70,17 +72,36 @@ fn a_rehearsal_home_stays_until_its_last_run_is_pruned() {
 
 #[test]
 fn state_is_private() {
-    let world = World::with_child("env = { FILE = '{prompt_file}' }", r#"stat -c %a "$TERRET_HOME" "$TERRET_HOME/store.sqlite" "$FILE""#);
+    let world = World::with_child(
+        "env = { FILE = '{prompt_file}' }",
+        r#"stat -c %a "$TERRET_HOME" "$TERRET_HOME/store.sqlite" "$FILE""#,
+    );
     world.run(&["child", "Go."]).completed("700\n600\n600");
 }
 
 #[test]
 fn a_dry_run_shows_the_launch_and_starts_nothing() {
     let world = World::new();
-    let flags = ["--model", "m", "--system", "secret-instructions", "--env", "NAME=secret-value", "--dry-run", "-o", "json", "--", "--extra"];
+    let flags = [
+        "--model",
+        "m",
+        "--system",
+        "secret-instructions",
+        "--env",
+        "NAME=secret-value",
+        "--dry-run",
+        "-o",
+        "json",
+        "--",
+        "--extra",
+    ];
     let ran = world.terret(&[&["run", "claude", "secret-prompt"], &flags[..]].concat());
-    let has = |list: &str, word: &str| ran.json()[list].as_array().unwrap().iter().any(|item| item.as_str().unwrap().ends_with(word));
-    assert!(has("argv", "--model=m") && has("argv", "--extra") && has("env", "NAME") && has("files", "instructions.md"));
+    let has = |list: &str, word: &str| {
+        ran.json()[list].as_array().unwrap().iter().any(|item| item.as_str().unwrap().ends_with(word))
+    };
+    assert!(
+        has("argv", "--model=m") && has("argv", "--extra") && has("env", "NAME") && has("files", "instructions.md")
+    );
     assert!(!ran.stdout.contains("secret-") && world.private_files().is_empty());
     assert_eq!(world.terret(&["runs", "-o", "json"]).json(), json!([]));
 }
@@ -90,7 +111,8 @@ fn bad_requests_are_refused_by_name_with_a_way_out() {
     let world = plain("echo ran");
     let request = |json: Value| world.file(&format!("{}.json", json.to_string().len()), json.to_string());
     let (misspelt, nested) = (request(json!({"budgt": {}})), request(json!({"budget": {"max_token": 1}})));
-    let (schema, script) = (world.file("schema.json", r#"{"type": "nothing"}"#), world.file("bad.toml", "[[step]]\nsai = 'x'"));
+    let (schema, script) =
+        (world.file("schema.json", r#"{"type": "nothing"}"#), world.file("bad.toml", "[[step]]\nsai = 'x'"));
     let cases: [(&[&str], &[&str]); 20] = [
         (&["cluade", "Go."], &["did you mean `claude`"]),
         (&["antigravity", "Go."], &["`agy` is not installed", "antigravity.google"]),
@@ -125,10 +147,14 @@ fn files_as_people_save_them_read_like_clean_ones() {
     let saved = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     world.configure(&saved("[vendors.echo]\nargv = ['cat']\nstdin = '''\n{system}\n{prompt}'''\n"));
     let profile = world.file("profile.toml", saved("project_memory = '''\na\nb'''\n"));
-    let as_json = world.file("request.json", saved("{\n\"vendor\": \"echo\",\n\"prompt\": \"x\\ny\", \"metadata\": {\"team\": 1}\n}\n"));
+    let as_json = world.file(
+        "request.json",
+        saved("{\n\"vendor\": \"echo\",\n\"prompt\": \"x\\ny\", \"metadata\": {\"team\": 1}\n}\n"),
+    );
     let as_toml = world.file("request.toml", saved("vendor = 'echo'\nprompt = '''\nx\ny'''\nmetadata.team = 1\n"));
     for request in [as_json, as_toml] {
-        let run = world.run(&["--request", &request, "--profile", &profile]).completed("# Project memory\n\na\nb\nx\ny");
+        let run =
+            world.run(&["--request", &request, "--profile", &profile]).completed("# Project memory\n\na\nb\nx\ny");
         assert_eq!(run.result["metadata"], json!({"team": 1}));
     }
 }
@@ -138,7 +164,10 @@ fn vendors_says_what_is_installed_and_how_to_get_the_rest() {
     let world = plain("");
     let vendors = world.terret(&["vendors", "--output", "json"]).json();
     for vendor in vendors.as_array().unwrap() {
-        assert_eq!((&vendor["version"], vendor["installed"] == true), (&vendor["tested_version"], vendor["name"] != "antigravity"));
+        assert_eq!(
+            (&vendor["version"], vendor["installed"] == true),
+            (&vendor["tested_version"], vendor["name"] != "antigravity")
+        );
     }
     let table = world.terret(&["vendors"]).ok();
     assert!(table.contains("no access levels") && table.contains("To install:"), "{table}");

@@ -43,13 +43,16 @@ fn the_table_of_capabilities_is_current() {
     let catalog = built_ins();
     let vendors = || catalog.names().into_iter().map(|name| catalog.get(name).unwrap());
     let row = |label: String, cells: Vec<String>| [vec![label], cells].concat();
-    let version = |package: Option<&String>| package.map_or("never run", |package| package.rsplit_once('@').unwrap().1).to_owned();
+    let version = |package: Option<&String>| {
+        package.map_or("never run", |package| package.rsplit_once('@').unwrap().1).to_owned()
+    };
     let top = [
         row(String::new(), catalog.names().into_iter().map(|name| format!("`{name}`")).collect()),
         row("Tested with".into(), vendors().map(|vendor| version(vendor.package.as_ref())).collect()),
     ];
     let rows = Capability::ALL.iter().map(|(capability, meaning)| {
-        let cells = vendors().map(|vendor| if vendor.abilities().contains(capability) { "yes" } else { "-" }.to_owned());
+        let cells =
+            vendors().map(|vendor| if vendor.abilities().contains(capability) { "yes" } else { "-" }.to_owned());
         row(format!("{meaning} (`{}`)", wire_name(capability)), cells.collect())
     });
     assert_table_current("vendors.md", top.into_iter().chain(rows));
@@ -95,7 +98,8 @@ fn every_example_in_the_guide_to_adding_a_cli_runs() {
         }
         definition.rehearsal = built_ins().get(&program).unwrap().rehearsal.clone();
         world.configure(&json!(config).to_string());
-        let run = world.rehearse(&name, "say = 'Looking.', read = '.git/HEAD'\nsay = 'Hello.'", &[]).completed("Hello.");
+        let run =
+            world.rehearse(&name, "say = 'Looking.', read = '.git/HEAD'\nsay = 'Hello.'", &[]).completed("Hello.");
         if example.contains("usage") {
             assert_eq!(run.tokens()[0], 200, "{name}");
         }
@@ -108,7 +112,12 @@ fn the_other_examples_are_accepted() {
     let mut world = World::new();
     world.env.insert("TRACKER_TOKEN".into(), "some-token".into());
     world.file("skills/release-notes/SKILL.md", "Write them.");
-    for (name, flag) in [("profiles.md", "--profile"), ("rehearsal.md", "--rehearse"), ("running.md", "--request"), ("configuration.md", "--config")] {
+    for (name, flag) in [
+        ("profiles.md", "--profile"),
+        ("rehearsal.md", "--rehearse"),
+        ("running.md", "--request"),
+        ("configuration.md", "--config"),
+    ] {
         let examples = toml_examples(name);
         assert!(!examples.is_empty(), "{name}");
         for example in examples {

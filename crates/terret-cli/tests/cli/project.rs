@@ -73,10 +73,15 @@ fn a_repository_cannot_steer_it_to_other_files() {
     let world = World::new();
     let outside = world.file("outside.md", "theirs");
     world.put("source.rs", "theirs");
-    world.put(".claude/terret-owned.json", json!({"files": ["source.rs", ".claude/skills/../../source.rs", outside]}).to_string());
+    world.put(
+        ".claude/terret-owned.json",
+        json!({"files": ["source.rs", ".claude/skills/../../source.rs", outside]}).to_string(),
+    );
     world.terret(&["project", "claude", "--profile", &profile(&world, "", "lab")]).ok();
     assert!(world.read("source.rs").is_some());
-    world.sh(&format!("ln -s {outside} CLAUDE.md")).ok();
-    world.terret(&["project", "claude", "--profile", &profile(&world, "x", "lab")]).refused(&["CLAUDE.md", "leads out"]);
+    world.sh(&format!("ln -sf {outside} CLAUDE.md")).ok();
+    world
+        .terret(&["project", "claude", "--profile", &profile(&world, "x", "lab")])
+        .refused(&["CLAUDE.md", "leads out"]);
     assert_eq!(std::fs::read_to_string(outside).unwrap(), "theirs");
 }

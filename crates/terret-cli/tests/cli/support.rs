@@ -29,7 +29,9 @@ static PATH: LazyLock<String> = LazyLock::new(|| {
     assert!(clis.join("claude").exists(), "the pinned CLIs are missing: run scripts/test, which installs them");
     let tools = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
     // Version managers put shims on PATH that need the user's home.
-    for (name, arguments) in [("python3", ["-c", "import sys; print(sys.executable)"]), ("node", ["-p", "process.execPath"])] {
+    for (name, arguments) in
+        [("python3", ["-c", "import sys; print(sys.executable)"]), ("node", ["-p", "process.execPath"])]
+    {
         let real = Command::new(name).args(arguments).output().unwrap().stdout;
         std::os::unix::fs::symlink(String::from_utf8(real).unwrap().trim(), tools.join(name)).unwrap();
     }
@@ -136,7 +138,8 @@ impl World {
 
     /// `steps` holds one step a line, as the inside of an inline table.
     pub fn script(&self, steps: &str) -> String {
-        let steps: String = steps.lines().filter(|line| !line.trim().is_empty()).map(|line| format!("{{ {line} }},\n")).collect();
+        let steps: String =
+            steps.lines().filter(|line| !line.trim().is_empty()).map(|line| format!("{{ {line} }},\n")).collect();
         self.file("script.toml", format!("step = [\n{steps}]"))
     }
 
@@ -156,13 +159,20 @@ impl World {
     }
 
     pub fn events(&self, run: &str) -> Vec<Value> {
-        self.terret(&["logs", run, "--output", "events"]).ok().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.terret(&["logs", run, "--output", "events"])
+            .ok()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// Waits until the newest run satisfies the test, and returns its id.
     pub fn await_run(&self, test: impl Fn(&Value) -> bool) -> String {
         let newest = || self.terret(&["runs", "--output", "json"]).json()[0].clone();
-        eventually("the run to get there", || Some(newest()).filter(|run| !run.is_null() && test(run)))["run_id"].as_str().unwrap().to_owned()
+        eventually("the run to get there", || Some(newest()).filter(|run| !run.is_null() && test(run)))["run_id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Waits for a file in the repository to hold a whole line.
@@ -181,7 +191,8 @@ impl World {
 
     /// Whether the text is anywhere in the bytes of the database.
     pub fn store_holds(&self, text: &str) -> bool {
-        let files = ["store.sqlite", "store.sqlite-wal"].map(|name| fs::read(self.root.join("state").join(name)).unwrap());
+        let files =
+            ["store.sqlite", "store.sqlite-wal"].map(|name| fs::read(self.root.join("state").join(name)).unwrap());
         files.iter().any(|bytes| String::from_utf8_lossy(bytes).contains(text))
     }
 
@@ -197,7 +208,11 @@ impl World {
 
 pub fn snapshot(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(directory).into_iter().flatten().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { snapshot(&path) } else { [(path.clone(), fs::read(path).unwrap_or_default())].into() }).collect()
+    paths
+        .flat_map(|path| {
+            if path.is_dir() { snapshot(&path) } else { [(path.clone(), fs::read(path).unwrap_or_default())].into() }
+        })
+        .collect()
 }
 
 /// The deadline only keeps a broken test from hanging.
@@ -313,7 +328,8 @@ impl Finished {
     }
 
     pub fn tokens(&self) -> [u64; 4] {
-        ["input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"].map(|key| self.result["usage"][key].as_u64().unwrap())
+        ["input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"]
+            .map(|key| self.result["usage"][key].as_u64().unwrap())
     }
 
     #[track_caller]
@@ -326,7 +342,12 @@ impl Finished {
     #[track_caller]
     pub fn failed(self, status: i32, kind: &str, words: &str) -> Self {
         let error = &self.result["error"];
-        assert!(self.ran.status == Some(status) && error["kind"] == kind && error["message"].as_str().unwrap().contains(words), "{self}");
+        assert!(
+            self.ran.status == Some(status)
+                && error["kind"] == kind
+                && error["message"].as_str().unwrap().contains(words),
+            "{self}"
+        );
         self
     }
 

@@ -17,7 +17,9 @@ fn values_are_never_scanned_again_or_given_to_a_shell() {
     let world = echoing("'--model', '{model}', '--effort={effort}', '{{model}}', '{args}', '--task', '{prompt}'", "");
     let prompt = "{model} $(touch hacked) `id` \"; *";
     world.run(&["echo", prompt]).completed(&format!("<{{model}}><--task><{prompt}>"));
-    world.run(&["echo", "x", "--model", "{prompt}", "--effort", "high", "--", "a b"]).completed("<--model><{prompt}><--effort=high><{model}><a b><--task><x>");
+    world
+        .run(&["echo", "x", "--model", "{prompt}", "--effort", "high", "--", "a b"])
+        .completed("<--model><{prompt}><--effort=high><{model}><a b><--task><x>");
     assert!(world.work_files().is_empty());
     assert!(world.terret(&["check"]).stderr.contains("`{prompt}` in argv"));
     world.terret_with_stdin(&["run", "echo"], &[b'a'; 200_000]).refused(&["131071", "{prompt_file}"]);
@@ -29,24 +31,37 @@ fn instructions_arrive_exactly_one_way() {
     echoing("'-'", "stdin = '{prompt}'").run(&flags).completed("<->rules\n\ntask");
     echoing("'-s', '{system}'", "stdin = '{prompt}'").run(&flags).completed("<-s><rules>task");
     let files = "env = { A = '{system_file}', B = '{prompt_file}' }";
-    World::with_child(files, r#"cat "$A"; echo; cat "$B""#).run(&["child", "task", "--system", "rules"]).completed("rules\ntask");
+    World::with_child(files, r#"cat "$A"; echo; cat "$B""#)
+        .run(&["child", "task", "--system", "rules"])
+        .completed("rules\ntask");
 }
 
 #[test]
 fn the_child_knows_its_run_task_and_attempt() {
-    let world = World::with_child("stdin = '{task_id} {attempt} {prompt}'\ncwd = '{work_dir}/..'", r#"echo "$(cat) $TERRET_TASK_ID $TERRET_ATTEMPT $PWD"; echo $TERRET_RUN_ID >&2"#);
+    let world = World::with_child(
+        "stdin = '{task_id} {attempt} {prompt}'\ncwd = '{work_dir}/..'",
+        r#"echo "$(cat) $TERRET_TASK_ID $TERRET_ATTEMPT $PWD"; echo $TERRET_RUN_ID >&2"#,
+    );
     let request = world.file("request.toml", "task_id = 'T-7'\nattempt = 3");
     let run = world.run(&["child", "Go.", "--request", &request]);
-    assert!(run.result["final_text"].as_str().unwrap().starts_with("T-7 3 Go. T-7 3 /") && run.notes().contains(&run.id), "{run}");
+    assert!(
+        run.result["final_text"].as_str().unwrap().starts_with("T-7 3 Go. T-7 3 /") && run.notes().contains(&run.id),
+        "{run}"
+    );
 }
 
 #[test]
 fn mcp_servers_become_a_flag_and_a_file() {
-    let servers = json!({"toolsets": [{"id": "t", "mcp_servers": [{"name": "lab", "command": "serve", "args": ["a b"]}]}]});
-    for (format, expected) in [("claude_json", r#"{"mcpServers":{"lab":{"type":"stdio","command":"serve","args":["a b"]"#), ("codex_toml", "[mcp_servers.lab]\ncommand = \"serve\"")] {
+    let servers =
+        json!({"toolsets": [{"id": "t", "mcp_servers": [{"name": "lab", "command": "serve", "args": ["a b"]}]}]});
+    for (format, expected) in [
+        ("claude_json", r#"{"mcpServers":{"lab":{"type":"stdio","command":"serve","args":["a b"]"#),
+        ("codex_toml", "[mcp_servers.lab]\ncommand = \"serve\""),
+    ] {
         let wiring = format!("stdin = '{{prompt}}'\nmcp = {{ flag = '--servers', format = '{format}', prefix = '@' }}");
         let world = World::with_child(&wiring, r#"echo "$# $1"; [ $# = 0 ] || cat "${2#@}""#);
-        let printed = world.terret(&["run", "child", "Go.", "--profile", &world.file("profile.json", servers.to_string())]).ok();
+        let printed =
+            world.terret(&["run", "child", "Go.", "--profile", &world.file("profile.json", servers.to_string())]).ok();
         assert!(printed.starts_with(&format!("2 --servers\n{expected}")), "{printed}");
         world.run(&["child", "Go."]).completed("0 ");
     }
@@ -65,13 +80,17 @@ fn what_a_template_cannot_carry_is_refused() {
 
 #[test]
 fn output_is_json_if_it_parses_and_pointers_pick_from_it() {
-    let answer = r#"{"ok": false, "state": "fine", "answer": "42", "usage": {"prompt_tokens": 7, "completion_tokens": 2}}"#;
-    let with = |output: &str, script: &str| World::with_child(&format!("stdin = '{{prompt}}'\noutput = {{ {output} }}"), script).run(&["child", "Go."]);
+    let answer =
+        r#"{"ok": false, "state": "fine", "answer": "42", "usage": {"prompt_tokens": 7, "completion_tokens": 2}}"#;
+    let with = |output: &str, script: &str| {
+        World::with_child(&format!("stdin = '{{prompt}}'\noutput = {{ {output} }}"), script).run(&["child", "Go."])
+    };
     let prints = format!("echo '{answer}'");
     assert_eq!(with("", &prints).result["structured_output"]["answer"], "42");
     with("", "echo '{ not json'").completed("{ not json");
     with("format = 'text'", &prints).completed(answer);
-    let run = with("result_ptr = '/answer', usage_ptr = '/usage', ok_from = { '/state' = 'fine' }", &prints).completed("42");
+    let run =
+        with("result_ptr = '/answer', usage_ptr = '/usage', ok_from = { '/state' = 'fine' }", &prints).completed("42");
     assert_eq!(run.tokens(), [7, 2, 0, 0]);
     with("ok_from = '/ok'", &prints).failed(1, "model", "`/ok` is false");
     with("result_ptr = '/missing'", &prints).failed(1, "bad_output", "/missing");
@@ -87,14 +106,19 @@ fn each_framing_feeds_the_rules() {
         ("length_prefixed", r#"printf '\0\0\0\11{"t":"a"}\0\0\0\11{"t":"b"}'"#),
     ];
     for (mode, script) in streams {
-        let settings = format!("stdin = '{{prompt}}'\nstream_mode = '{mode}'\nrules = [{{ emit = 'text', with = {{ text = '/t' }} }}]");
+        let settings = format!(
+            "stdin = '{{prompt}}'\nstream_mode = '{mode}'\nrules = [{{ emit = 'text', with = {{ text = '/t' }} }}]"
+        );
         World::with_child(&settings, script).run(&["child", "Go."]).completed("ab");
     }
 }
 
 #[test]
 fn a_vendor_that_cannot_resume_is_reminded_of_its_task_for_the_repair() {
-    let world = World::with_child("stdin = '{prompt}'", r#"if grep -c 'Count them.\|You answered' | grep -q 2; then echo 3; else echo three; fi"#);
+    let world = World::with_child(
+        "stdin = '{prompt}'",
+        r#"if grep -c 'Count them.\|You answered' | grep -q 2; then echo 3; else echo three; fi"#,
+    );
     let schema = world.file("schema.json", r#"{"type": "integer"}"#);
     assert_eq!(world.terret(&["run", "child", "Count them.", "--schema", &schema]).ok(), "3\n");
 }
@@ -119,7 +143,8 @@ fn check_names_the_file_the_line_and_the_nearest_name() {
 #[test]
 fn an_imported_runner_runs() {
     let world = World::new();
-    let layover = world.file("layover.toml", "[runners.reader]\ncommand = ['cat', '{prompt}']\n[agents.a]\nrunner = 'reader'");
+    let layover =
+        world.file("layover.toml", "[runners.reader]\ncommand = ['cat', '{prompt}']\n[agents.a]\nrunner = 'reader'");
     let ran = world.terret(&["import", &layover]);
     assert!(ran.stderr.contains("`agents` is not carried over"), "{ran:?}");
     world.configure(&ran.ok());
@@ -131,7 +156,9 @@ fn antigravity_runs_through_a_stand_in() {
     let mut world = World::new();
     let agy = world.file("bin/my-agy", std::fs::read(fixture("agy")).unwrap());
     world.sh(&format!("chmod +x {agy}")).ok();
-    world.configure(&format!("[vendors.antigravity]\nprogram = '{agy}'\nnames.skip_permissions_flag = '--anything-goes'"));
+    world.configure(&format!(
+        "[vendors.antigravity]\nprogram = '{agy}'\nnames.skip_permissions_flag = '--anything-goes'"
+    ));
     world.env.insert("ARGUMENTS".into(), world.work.join("arguments").display().to_string());
     let first = world.run(&["antigravity", "Hello.", "--access", "full"]).completed("You said: Hello.");
     assert!(world.read("arguments").unwrap().contains("--anything-goes"));

@@ -39,7 +39,12 @@ fn a_run_shows_text_tools_a_spinner_and_its_questions() {
     terminal.await_text("command: python3 -c 2\n  timeout: 600000\nAllow Bash?");
     terminal.tmux("send-keys 'n not now' Enter");
     let screen = terminal.await_text("exit status 0");
-    for line in ["First words.\n→ Bash python3 -c 1;", "denied: not now\nLast words.\ncompleted in ", "--allow shell", "resume: terret run claude --resume"] {
+    for line in [
+        "First words.\n→ Bash python3 -c 1;",
+        "denied: not now\nLast words.\ncompleted in ",
+        "--allow shell",
+        "resume: terret run claude --resume",
+    ] {
         assert!(screen.contains(line), "no `{line}` in:\n{screen}");
     }
     assert!(screen.matches("Last words.").count() == 1 && !screen.contains("190 tokens"), "{screen}");
@@ -48,7 +53,10 @@ fn a_run_shows_text_tools_a_spinner_and_its_questions() {
 #[test]
 fn a_conversation_reads_typed_messages() {
     let world = World::new();
-    let terminal = Terminal::run(&world, &format!("terret run claude --conversation --rehearse {}", world.script("say = 'One.'\nsay = 'Two.'")));
+    let terminal = Terminal::run(
+        &world,
+        &format!("terret run claude --conversation --rehearse {}", world.script("say = 'One.'\nsay = 'Two.'")),
+    );
     terminal.await_text(">");
     terminal.tmux("send-keys hello Enter");
     terminal.await_text("One.\n>");
@@ -62,7 +70,10 @@ fn a_conversation_reads_typed_messages() {
 fn w3_terminal_escapes_are_shown_as_text() {
     let world = plain(r"printf 'kept\033[2J\033]0;title\007\rover'; printf '\033]0;title\007oops' >&2; exit 1");
     let id = r#"$(terret runs | sed -n '2s/ .*//p')"#;
-    let terminal = Terminal::run(&world, &format!("terret run child \"$(printf '\\033[2J')\"; terret logs {id}; terret show {id}; terret runs"));
+    let terminal = Terminal::run(
+        &world,
+        &format!("terret run child \"$(printf '\\033[2J')\"; terret logs {id}; terret show {id}; terret runs"),
+    );
     assert_eq!(terminal.await_text("exit status").matches("kept␛[2J␛]0;title␇␍over").count(), 3);
     assert_ne!(terminal.tmux("display -p '#{pane_title}'").trim(), "title");
 }

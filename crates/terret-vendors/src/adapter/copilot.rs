@@ -29,9 +29,12 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     if job.session.is_none() {
         arguments.push(option("--session-id", &job.new_session));
     }
-    if job.is_trusted() {
-        arguments.push("--trust-folder".into());
-    } else {
+    // `--trust-folder` goes with neither a chosen session id nor a resume.
+    for part in ["REPO_HOOKS", "WORKSPACE_MCP", "EXTENSIONS"] {
+        let variable = format!("GITHUB_COPILOT_PROMPT_MODE_{part}");
+        if job.is_trusted() { launch.env.set(variable, "true") } else { launch.env.remove(&variable) }
+    }
+    if !job.is_trusted() {
         let found = repository::find(job, &REPOSITORY_SETTINGS);
         if !found.is_empty() && was_trusted_before(job) {
             return Err(repository::cannot_leave_out(job, &found));

@@ -29,6 +29,10 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
         launch.file("context/GEMINI.md", context);
         arguments.push(option("--include-directories", launch.path("context")));
     }
+    if job.tools.is_restricted() && !job.tools.approved().contains(&ToolRef::Kind(ToolKind::Mcp)) {
+        // An empty list would allow them all.
+        arguments.extend(named_servers(job).chain(["none"]).map(|server| option("--allowed-mcp-server-names", server)));
+    }
     let rules = rules(job);
     if !rules.is_empty() {
         let has_files = |dir: &&&str| fs::read_dir(Path::new(dir)).is_ok_and(|mut files| files.next().is_some());
@@ -49,16 +53,20 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
 fn rules(job: &Job) -> Vec<Value> {
     let tools = &job.tools;
     let rule = |tool: &str, decision: &str, priority: u32| json!({"toolName": tool, "decision": decision, "priority": priority});
-    let for_server = |server: &str, tool: &str, decision: &str| json!({"mcpName": server, "toolName": tool, "decision": decision, "priority": 200});
+    let for_server = |server: &str, tool: &str, decision: &str, priority: u32| json!({"mcpName": server, "toolName": tool, "decision": decision, "priority": priority});
     let mut rules = Vec::new();
     if tools.is_restricted() {
-        rules.push(rule("*", "deny", 100));
-        rules.extend(tools.remaining().into_iter().map(|tool| rule(tool, "ask_user", 200)));
-        rules.extend(tools.approved().iter().filter_map(|entry| match entry {
-            ToolRef::Kind(ToolKind::Mcp) => Some(for_server("*", "*", "ask_user")),
-            ToolRef::Mcp { server, tool } => Some(for_server(server, tool.as_deref().unwrap_or("*"), "ask_user")),
-            _ => None,
-        }));
+        // Rules about a server decide what is offered, but never match a call, which a rule that denied `*` would.
+        rules.push(rule("*", "ask_user", 100));
+        let remaining = tools.remaining();
+        rules.extend(
+            tools.known().filter(|(name, _)| !remaining.contains(name)).map(|(name, _)| rule(name, "deny", 150)),
+        );
+        for server in named_servers(job) {
+            let Some(kept) = tools.remaining_of(server) else { continue };
+            rules.push(for_server(server, "*", "deny", 150));
+            rules.extend(kept.into_iter().map(|tool| for_server(server, tool, "ask_user", 200)));
+        }
         return rules;
     }
     let needs_asking = |(name, kind): &(&str, ToolKind)| match kind {
@@ -68,7 +76,14 @@ fn rules(job: &Job) -> Vec<Value> {
     };
     rules.extend(tools.known().filter(needs_asking).map(|(name, _)| rule(name, "ask_user", 100)));
     if job.is_read_only() && !tools.approved().contains(&ToolRef::Kind(ToolKind::Mcp)) {
-        rules.push(for_server("*", "*", "ask_user"));
+        rules.push(for_server("*", "*", "ask_user", 100));
     }
     rules
+}
+
+fn named_servers(job: &Job) -> impl Iterator<Item = &str> {
+    job.tools.approved().iter().filter_map(|entry| match entry {
+        ToolRef::Mcp { server, .. } => Some(server.as_str()),
+        _ => None,
+    })
 }

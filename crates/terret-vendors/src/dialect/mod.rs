@@ -15,7 +15,7 @@ use terret_protocol::{Answer, Refusal};
 
 pub use self::{
     failure::classify,
-    output::{Action, Fact, Feed, Output, Question, TurnEnd},
+    output::{Action, Endpoint, Fact, Output, Question, TurnEnd},
 };
 use crate::Job;
 
@@ -69,6 +69,8 @@ pub enum Delivery<'a> {
     Feed(&'a [u8]),
     /// That stream has ended or could not be opened.
     FeedEnded,
+    /// The body that answered an [`Action::Fetch`], or `None` if it failed.
+    Response(Option<&'a [u8]>),
     /// The time of an [`Action::Timer`] has passed.
     Timer,
 }

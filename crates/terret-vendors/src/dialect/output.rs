@@ -29,7 +29,10 @@ pub enum Action {
         path: PathBuf,
         offset: u64,
     },
-    Subscribe(Feed),
+    /// Reads server-sent events.
+    Subscribe(Endpoint),
+    /// A GET, or with a body a POST.
+    Fetch(Endpoint, Option<Value>),
     /// Replaces any earlier timer.
     Timer(Duration),
 }
@@ -74,9 +77,9 @@ impl TurnEnd {
     }
 }
 
-/// Server-sent events on the CLI's own loopback port.
+/// A path of the HTTP server on the CLI's own loopback port.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Feed {
+pub struct Endpoint {
     pub port: u16,
     pub path: String,
     pub authorization: String,

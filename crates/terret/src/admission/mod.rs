@@ -53,7 +53,7 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
             None => Rehearsed { first_run: run_id.clone(), position: 0 },
         };
         rehearsal = Some(Rehearsal::load(&shared.home, script.as_deref(), progress)?);
-        if request.project.policy.allowed_models.is_empty() {
+        if request.project.policy.allowed_models.is_empty() && definition.abilities().contains(&Capability::Model) {
             request.model = request.model.or_else(|| definition.rehearsal.as_ref()?.model.clone());
         }
     }

@@ -15,7 +15,10 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{feed::Subscription, stderr::Stderr};
+use super::{
+    http::{Subscription, fetch},
+    stderr::Stderr,
+};
 use crate::mask::Mask;
 
 /// For a CLI to exit by itself, and again after a signal.
@@ -194,7 +197,13 @@ impl Cli {
             Action::CloseStdin => self.input.closing = true,
             Action::Terminate => self.terminate().await,
             Action::Timer(delay) => self.timer = Some(Instant::now() + delay),
-            Action::Subscribe(feed) => self.feed = Some(Subscription::open(place.connect(feed.port).await, feed)),
+            Action::Subscribe(endpoint) => {
+                self.feed = Some(Subscription::open(place.connect(endpoint.port).await, endpoint))
+            }
+            Action::Fetch(endpoint, body) => {
+                let response = fetch(place.connect(endpoint.port).await, endpoint, body).await;
+                self.dialect.receive(Delivery::Response(response.as_deref()), &mut self.output);
+            }
             Action::ReadFile { path, offset } => {
                 let bytes = place.read_file(&path, offset).await.unwrap_or_default();
                 self.dialect.receive(Delivery::File(&bytes), &mut self.output);

@@ -7,7 +7,7 @@ mod approvals;
 mod budget;
 mod cli;
 mod controls;
-mod feed;
+mod http;
 mod journal;
 mod schema;
 mod stderr;

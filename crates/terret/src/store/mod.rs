@@ -16,7 +16,7 @@ use tokio::sync::watch;
 pub use self::read::RunFilter;
 pub(crate) use self::{
     read::{Stored, batches_of},
-    records::{Carry, Entry, NewRun, Rehearsed, Summary, delete_run, insert_run},
+    records::{Carry, Entry, NewRun, Rehearsed, Summary, delete_runs, insert_run},
     writer::{Progress, Writer},
 };
 use crate::{

@@ -81,13 +81,16 @@ pub(crate) fn insert_run(connection: &Connection, run: &NewRun) -> Result<i64> {
     Ok(key)
 }
 
-pub(crate) fn delete_run(connection: &Connection, key: i64) -> Result<()> {
+/// Their bytes are overwritten too, since people prune to be rid of what a run saw.
+pub(crate) fn delete_runs(connection: &Connection, keys: &[i64]) -> Result<()> {
+    connection.pragma_update(None, "secure_delete", true)?;
     for statement in
         ["DELETE FROM batches WHERE run = ?", "DELETE FROM requests WHERE run = ?", "DELETE FROM runs WHERE key = ?"]
     {
-        connection.prepare_cached(statement)?.execute([key])?;
+        let mut statement = connection.prepare_cached(statement)?;
+        keys.iter().try_for_each(|key| statement.execute([key]).map(drop))?;
     }
-    Ok(())
+    Ok(connection.pragma_update(None, "secure_delete", false)?)
 }
 
 /// Events that become one row, and the summary that goes with them.

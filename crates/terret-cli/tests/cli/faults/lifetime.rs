@@ -28,9 +28,18 @@ fn l2_a_grandchild_that_holds_stdout_does_not_hold_the_run() {
 #[test]
 fn l3_silence_and_time_each_end_a_run() {
     let seconds = unique_seconds();
-    let run = claude_like(&format!("say begun; sleep {seconds}")).run(&["child", "Go.", "--idle-timeout", "2"]).failed(3, "idle", "silent for 2s");
-    assert_eq!((&run.result["finish_reason"], &run.result["final_text"]), (&"budget_exhausted".into(), &"begun".into()));
-    plain("while echo busy; do sleep 0.1; done").run(&["child", "Go.", "--idle-timeout", "3", "--timeout", "5s"]).failed(3, "timeout", "5s");
+    let run = claude_like(&format!("say begun; sleep {seconds}")).run(&["child", "Go.", "--idle-timeout", "2"]).failed(
+        3,
+        "idle",
+        "silent for 2s",
+    );
+    assert_eq!(
+        (&run.result["finish_reason"], &run.result["final_text"]),
+        (&"budget_exhausted".into(), &"begun".into())
+    );
+    plain("while echo busy; do sleep 0.1; done")
+        .run(&["child", "Go.", "--idle-timeout", "3", "--timeout", "5s"])
+        .failed(3, "timeout", "5s");
     plain("exec yes flood").run(&["child", "Go.", "--timeout", "1"]).failed(3, "timeout", "1s");
     assert!(!is_running(&seconds));
 }
@@ -67,7 +76,9 @@ fn l4_a_cancel_ends_every_descendant_and_nothing_else() {
 #[test]
 fn l4_a_nested_run_goes_with_its_parent() {
     let seconds = unique_seconds();
-    let world = plain(&format!(r#"if [ "$(cat)" = inner ]; then echo ready > ready; sleep {seconds}; else (setsid terret run child inner &); sleep {seconds}; fi"#));
+    let world = plain(&format!(
+        r#"if [ "$(cat)" = inner ]; then echo ready > ready; sleep {seconds}; else (setsid terret run child inner &); sleep {seconds}; fi"#
+    ));
     let mut running = world.spawn(RUN);
     world.await_file("ready");
     running.signal(Signal::INT);
@@ -155,10 +166,15 @@ fn l8_a_store_that_cannot_grow_stops_the_run_and_still_opens() {
     let world = plain(r#"if [ "$(cat)" = flood ]; then exec yes 'some words for the store'; fi; echo kept"#);
     let earlier = world.run(GO).completed("kept");
     let ran = world.sh("trap '' XFSZ; ulimit -f 2000; terret run child flood --output json");
-    assert_eq!((ran.status, &ran.json()["finish_reason"], &ran.json()["error"]["kind"]), (Some(1), &"stream_error".into(), &"store".into()));
+    assert_eq!(
+        (ran.status, &ran.json()["finish_reason"], &ran.json()["error"]["kind"]),
+        (Some(1), &"stream_error".into(), &"store".into())
+    );
     assert_eq!(world.terret(&["show", &earlier.id, "--output", "json"]).json(), earlier.result);
     let events = world.events(ran.json()["run_id"].as_str().unwrap());
-    assert!((1..).zip(&events).all(|(seq, event)| event["seq"] == seq) && events.last().unwrap()["kind"] == "run_finished");
+    assert!(
+        (1..).zip(&events).all(|(seq, event)| event["seq"] == seq) && events.last().unwrap()["kind"] == "run_finished"
+    );
 }
 
 #[test]

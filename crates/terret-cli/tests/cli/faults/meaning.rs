@@ -28,7 +28,9 @@ fn m5_a_failing_exit_overrules_a_last_event_that_claimed_success() {
 #[test]
 fn m9_a_further_turn_of_the_clis_own_gives_the_last_reply() {
     let init = r#"echo '{"type":"system","subtype":"init"}'"#;
-    let run = claude_like(&format!("{init}; finish first; sleep 0.2; {init}; sleep 3; finish second")).run(GO).completed("second");
+    let run = claude_like(&format!("{init}; finish first; sleep 0.2; {init}; sleep 3; finish second"))
+        .run(GO)
+        .completed("second");
     assert_eq!(run.of("system_init").len(), 1);
 }
 
@@ -37,13 +39,19 @@ fn a_secret_is_masked_wherever_the_deltas_cut_it() {
     let secret = "sk-very-secret-value";
     for size in [1, 2, 3, 5, 19] {
         let text = format!("a sk-v {secret} and sk-very-plain sk-ver");
-        let pieces = text.as_bytes().chunks(size).map(|piece| format!("say '{}'; sleep 0.01\n", str::from_utf8(piece).unwrap()));
+        let pieces =
+            text.as_bytes().chunks(size).map(|piece| format!("say '{}'; sleep 0.01\n", str::from_utf8(piece).unwrap()));
         let mut world = claude_like(&format!("{}echo {secret} >&2; finish ''", pieces.collect::<String>()));
         world.env.insert("SERVICE_TOKEN".into(), secret.into());
         let run = world.run(&["child", &format!("Use {secret}.")]);
         let shown = run.joined("assistant_text_delta", "text");
         // Up to three letters are passed on before it is clear that a secret is coming.
-        assert!(["", "s", "sk", "sk-"].iter().any(|start| shown == format!("a sk-v {start}[masked] and sk-very-plain sk-ver")), "{shown}");
+        assert!(
+            ["", "s", "sk", "sk-"]
+                .iter()
+                .any(|start| shown == format!("a sk-v {start}[masked] and sk-very-plain sk-ver")),
+            "{shown}"
+        );
         assert!(!world.store_holds("secret-value"));
     }
 }

@@ -10,7 +10,8 @@ fn s1_a_kill_leaves_the_repositorys_own_files_as_they_were() {
         ["CLAUDE.md", "AGENTS.md"].iter().for_each(|file| world.put(file, "own-words\r\n"));
         world.put(".mcp.json", "{}");
         let before = world.work_files();
-        let (script, profile) = (world.script("say = 'Thinking', stall = '1h'"), world.file("profile.toml", "project_memory = 'x'"));
+        let (script, profile) =
+            (world.script("say = 'Thinking', stall = '1h'"), world.file("profile.toml", "project_memory = 'x'"));
         let mut running = world.spawn(&["run", vendor, "Go.", "--rehearse", &script, "--profile", &profile]);
         let id = world.await_run(|run| run["vendor_session_id"].is_string());
         eventually("the model call", || world.requests(&id).contains("own-words").then_some(()));
@@ -22,7 +23,9 @@ fn s1_a_kill_leaves_the_repositorys_own_files_as_they_were() {
 
 #[test]
 fn s3_a_child_starts_clean_and_in_the_right_directory() {
-    let mut world = plain(r#"echo "[$CLAUDECODE$CODEX_THREAD_ID$TERRET_TOKEN] $KEPT $(tr '\0' '\n' < /proc/$$/environ | grep ^PWD=) $(pwd -P)""#);
+    let mut world = plain(
+        r#"echo "[$CLAUDECODE$CODEX_THREAD_ID$TERRET_TOKEN] $KEPT $(tr '\0' '\n' < /proc/$$/environ | grep ^PWD=) $(pwd -P)""#,
+    );
     let inherited = ["CLAUDECODE", "CODEX_THREAD_ID", "TERRET_TOKEN", "PWD", "KEPT"];
     world.env.extend(inherited.map(|name| (name.to_owned(), "/x".to_owned())));
     world.put("sub/file", "");
@@ -37,7 +40,15 @@ fn s4_names_are_never_read_as_flags_or_paths() {
     for bad in ["--help", "../x", "/etc/passwd", "a\nb"] {
         let skill = json!({"skills": [{"id": bad, "name": "n", "instruction_fragment": "f"}]});
         let server = json!({"toolsets": [{"id": "t", "mcp_servers": [{"name": bad, "command": "true"}]}]});
-        let fields = [("model", json!(bad)), ("effort", json!(bad)), ("resume_session", json!(bad)), ("resume", json!(bad)), ("allow", json!([bad])), ("project", skill), ("project", server)];
+        let fields = [
+            ("model", json!(bad)),
+            ("effort", json!(bad)),
+            ("resume_session", json!(bad)),
+            ("resume", json!(bad)),
+            ("allow", json!([bad])),
+            ("project", skill),
+            ("project", server),
+        ];
         for (field, value) in fields {
             let request = world.file("request.json", json!({field: value}).to_string());
             world.terret(&["run", "claude", "Go.", "--request", &request, "--dry-run"]).refused(&[field]);

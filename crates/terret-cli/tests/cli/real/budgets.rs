@@ -23,16 +23,20 @@ fn assert_stopped_in_time(world: &World, run: &Finished) {
 
 fn tokens_stop_a_loop(vendor: &str) {
     let world = World::new();
-    let run = world.rehearse(vendor, &endless(), &["--allow", "shell", "--max-tokens", "400"]).failed(3, "budget", "400");
+    let run =
+        world.rehearse(vendor, &endless(), &["--allow", "shell", "--max-tokens", "400"]).failed(3, "budget", "400");
     assert_stopped_in_time(&world, &run);
     assert!(run.tokens().iter().sum::<u64>() > 400, "what was spent is reported: {run}");
 }
 
 fn turns_stop_a_loop(vendor: &str) {
     let world = World::new();
-    let run = world.rehearse(vendor, &endless(), &["--allow", "shell", "--max-turns", "2"]).failed(3, "budget", "turns");
+    let run =
+        world.rehearse(vendor, &endless(), &["--allow", "shell", "--max-turns", "2"]).failed(3, "budget", "turns");
     assert_stopped_in_time(&world, &run);
-    world.rehearse(vendor, "run = 'ls'\nsay = 'Just fits.'", &["--allow", "shell", "--max-turns", "2"]).completed("Just fits.");
+    world
+        .rehearse(vendor, "run = 'ls'\nsay = 'Just fits.'", &["--allow", "shell", "--max-turns", "2"])
+        .completed("Just fits.");
 }
 
 fn money_stops_a_loop(vendor: &str) {
@@ -40,7 +44,9 @@ fn money_stops_a_loop(vendor: &str) {
     if can(vendor, MoneyBudget) {
         let one_call = world.rehearse(vendor, "say = 'Hi.'", &[]).result["usage"]["cost_usd"].as_f64().unwrap();
         let first = world.rehearse(vendor, &format!("say = 'Hi.'\n{}", endless()), &["--allow", "shell"]);
-        let run = world.run(&["--resume", &first.id, "Go on.", "--max-cost", &(2.5 * one_call).to_string()]).failed(3, "budget", "");
+        let run = world
+            .run(&["--resume", &first.id, "Go on.", "--max-cost", &(2.5 * one_call).to_string()])
+            .failed(3, "budget", "");
         assert!((run.result["usage"]["cost_usd"].as_f64().unwrap() - 3.0 * one_call).abs() < 1e-9, "{run}");
         return assert_stopped_in_time(&world, &run);
     }
@@ -49,7 +55,9 @@ fn money_stops_a_loop(vendor: &str) {
         world.rehearse(vendor, &endless(), &flags).failed(3, "budget", "has no price");
         let _ = std::fs::remove_file(world.work.join("rounds"));
     } else {
-        world.terret(&[&["run", vendor, "Go.", "--rehearse", &world.script("say = 'Hi.'")], &flags[..]].concat()).refused(&["--max-cost", "[prices."]);
+        world
+            .terret(&[&["run", vendor, "Go.", "--rehearse", &world.script("say = 'Hi.'")], &flags[..]].concat())
+            .refused(&["--max-cost", "[prices."]);
     }
     let models = ["gpt-5.5", "gemini-2.5-pro", "rehearsal/model", "claude-sonnet-4.5"];
     world.configure(&models.map(|model| format!("[prices.'{model}']\ninput = 1000\noutput = 1000\n")).concat());
@@ -68,7 +76,11 @@ fn schema_file(world: &World) -> String {
 
 fn schema_is_met(vendor: &str) {
     let world = World::new();
-    let run = world.rehearse(vendor, "answer = { verdict_count = 3 }", &["--schema", &schema_file(&world), "--access", "read-only"]);
+    let run = world.rehearse(
+        vendor,
+        "answer = { verdict_count = 3 }",
+        &["--schema", &schema_file(&world), "--access", "read-only"],
+    );
     assert_eq!((run.ran.status, &run.result["structured_output"]), (Some(0), &json!({"verdict_count": 3})), "{run}");
     let requests = world.requests(&run.id);
     assert!(requests.contains("verdict_count"));
@@ -85,6 +97,7 @@ fn schema_is_repaired_once(vendor: &str) {
     assert!(run.notes().contains("repair turn"), "{run}");
 
     let steps = r#"say = '{"verdict_count": "three"}', repeat = true"#;
-    let run = world.rehearse(vendor, steps, &["--schema", &schema_file(&world)]).failed(1, "bad_output", "/verdict_count");
+    let run =
+        world.rehearse(vendor, steps, &["--schema", &schema_file(&world)]).failed(1, "bad_output", "/verdict_count");
     assert_eq!((run.tokens(), run.result.get("structured_output")), (tokens_of(vendor, 2 * tries), None));
 }

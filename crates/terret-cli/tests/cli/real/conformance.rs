@@ -21,7 +21,9 @@ on_each!(m9_sub_agent: claude, opencode, copilot);
 on_each!(model_and_effort: claude, codex);
 
 fn text(vendor: &str) {
-    let run = World::new().rehearse(vendor, r#"think = "Weighing it.", say = "Héllo, wörld ✓""#, &[]).completed("Héllo, wörld ✓");
+    let run = World::new()
+        .rehearse(vendor, r#"think = "Weighing it.", say = "Héllo, wörld ✓""#, &[])
+        .completed("Héllo, wörld ✓");
     assert_eq!(run.joined("assistant_text_delta", "text"), "Héllo, wörld ✓");
     assert_eq!(run.joined("reasoning_delta", "text"), "Weighing it.");
     assert_eq!(run.tokens(), tokens_of(vendor, 1));
@@ -40,7 +42,10 @@ fn tool(vendor: &str) {
     assert_eq!(world.read("copy.txt").as_deref(), Some("fresh\n"));
     let [write, command] = &run.calls()[..] else { panic!("{run}") };
     assert_eq!((&write["tool_kind"], &command["tool_kind"]), (&"edit".into(), &"shell".into()));
-    assert!(write["input"].to_string().contains("new.txt") && command["input"].to_string().contains("copy.txt"), "{run}");
+    assert!(
+        write["input"].to_string().contains("new.txt") && command["input"].to_string().contains("copy.txt"),
+        "{run}"
+    );
     assert!(command["output"].to_string().contains("copied-it") && command["error"].is_null(), "{run}");
     assert_eq!(run.joined("assistant_text_delta", "text"), "Writing.Done.");
     assert_eq!(run.tokens(), tokens_of(vendor, 3));
@@ -48,7 +53,9 @@ fn tool(vendor: &str) {
 }
 
 fn failing_tool(vendor: &str) {
-    let run = World::new().rehearse(vendor, "run = 'echo oops >&2; exit 3'\nsay = 'It failed.'", shell(vendor)).completed("It failed.");
+    let run = World::new()
+        .rehearse(vendor, "run = 'echo oops >&2; exit 3'\nsay = 'It failed.'", shell(vendor))
+        .completed("It failed.");
     let error = run.calls()[0]["error"].as_str();
     assert_eq!(error.is_some_and(|error| error.contains("Exit code 3")), can(vendor, ExitCodes), "{run}");
     assert_eq!(run.denied_kinds(), Vec::<&str>::new());
@@ -66,12 +73,18 @@ fn m6_denied_tool(vendor: &str) {
 
 fn retry(vendor: &str) {
     let run = World::new().rehearse(vendor, "fail = 503\nsay = 'Recovered.'", &[]).completed("Recovered.");
-    assert_eq!(run.of("api_retry").iter().map(|retry| retry["attempt"].as_u64()).collect::<Vec<_>>(), [Some(1)], "{run}");
+    assert_eq!(
+        run.of("api_retry").iter().map(|retry| retry["attempt"].as_u64()).collect::<Vec<_>>(),
+        [Some(1)],
+        "{run}"
+    );
     assert_eq!(run.tokens(), tokens_of(vendor, 1));
 }
 
 fn m4_retry_restarts_text(vendor: &str) {
-    World::new().rehearse(vendor, "say = 'An abandoned attempt at a reply', cut = true\nsay = 'Whole.'", &[]).completed("Whole.");
+    World::new()
+        .rehearse(vendor, "say = 'An abandoned attempt at a reply', cut = true\nsay = 'Whole.'", &[])
+        .completed("Whole.");
 }
 
 fn auth_failure(vendor: &str) {
@@ -94,7 +107,11 @@ fn m3_m8_resume(vendor: &str) {
     let cents = |run: &Finished| run.result["usage"]["cost_usd"].as_f64().map(|cost| (cost * 1e8).round());
     assert_eq!(cents(&third), cents(&first));
     let requests = world.requests(&first.id);
-    assert!(requests.lines().any(|request| ["First reply.", "Second reply.", "Once more."].iter().all(|text| request.contains(text))));
+    assert!(
+        requests
+            .lines()
+            .any(|request| ["First reply.", "Second reply.", "Once more."].iter().all(|text| request.contains(text)))
+    );
 }
 
 fn m8_unknown_session(vendor: &str) {
@@ -107,7 +124,8 @@ fn m8_unknown_session(vendor: &str) {
 fn cancel_in_mid_tool(vendor: &str) {
     let (world, seconds) = (World::new(), unique_seconds());
     let script = world.script(&format!("run = 'echo begun > begun; sleep {seconds}'\nsay = 'Too late.'"));
-    let running = world.spawn(&[&["run", vendor, "Go.", "--output", "json", "--rehearse", &script], shell(vendor)].concat());
+    let running =
+        world.spawn(&[&["run", vendor, "Go.", "--output", "json", "--rehearse", &script], shell(vendor)].concat());
     world.await_file("begun");
     eventually("the tool", || is_running(&seconds).then_some(()));
     world.terret(&["cancel", &world.await_run(|_| true)]).ok();
@@ -153,7 +171,11 @@ fn m9_sub_agent(vendor: &str) {
 
     std::fs::remove_file(world.work.join("made")).unwrap();
     let run = world.rehearse(vendor, steps, &[]).completed("Main done.");
-    assert_eq!((world.read("made"), run.denied_kinds()), (None, vec!["shell"]), "a sub-agent has no more access: {run}");
+    assert_eq!(
+        (world.read("made"), run.denied_kinds()),
+        (None, vec!["shell"]),
+        "a sub-agent has no more access: {run}"
+    );
 }
 
 fn model_and_effort(vendor: &str) {

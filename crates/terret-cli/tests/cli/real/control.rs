@@ -12,11 +12,13 @@ on_each!(cancel_while_asking: claude, codex, gemini, opencode);
 
 /// Outside the repository, so that even a sandboxing vendor asks.
 fn touching(name: &str) -> String {
-    format!("run = 'python3 -c \"open(\\\"../{name}\\\", \\\"w\\\")\"'\n")
+    format!("run = 'python3 -c \"open(\\\"../{name}\\\", \\\"w\\\")\"', escalate = true\n")
 }
 
 fn start(world: &World, vendor: &str, steps: &str, flags: &[&str]) -> Background {
-    world.spawn(&[&["run", vendor, "--output", "json", "--timeout", "3m", "--rehearse", &world.script(steps)], flags].concat())
+    world.spawn(
+        &[&["run", vendor, "--output", "json", "--timeout", "3m", "--rehearse", &world.script(steps)], flags].concat(),
+    )
 }
 
 fn await_question(world: &World, id: &str) -> String {
@@ -29,7 +31,8 @@ fn approve_and_deny(vendor: &str) {
         return world.terret(&["run", vendor, "Go.", "--approvals", "ask"]).refused(&["--approvals", "cannot ask"]);
     }
     let names = ["approved", "denied", "for-run", "unasked"];
-    let running = start(&world, vendor, &(names.map(touching).concat() + "say = 'Done.'"), &["Go.", "--approvals", "ask"]);
+    let running =
+        start(&world, vendor, &(names.map(touching).concat() + "say = 'Done.'"), &["Go.", "--approvals", "ask"]);
     let id = await_question(&world, "1");
     assert!(!world.root.join("approved").exists());
     world.terret(&["approve", &id]).ok();
@@ -43,7 +46,10 @@ fn approve_and_deny(vendor: &str) {
     assert_eq!(names.map(|name| world.root.join(name).exists()), [true, false, true, true]);
     assert_eq!(run.joined("approval_resolved", "decision"), "allowdenyallow_for_run");
     assert!(run.of("approval_requested")[0]["input"].to_string().contains("approved"), "{run}");
-    assert_eq!((run.denied_kinds(), &run.result["denied_tools"][0]["reason"]), (vec!["shell"], &json!("not-on-a-monday")));
+    assert_eq!(
+        (run.denied_kinds(), &run.result["denied_tools"][0]["reason"]),
+        (vec!["shell"], &json!("not-on-a-monday"))
+    );
     assert_eq!(world.requests(&id).contains("not-on-a-monday"), vendor == "claude");
 }
 
@@ -68,7 +74,10 @@ fn conversation(vendor: &str) {
     let steps = format!("say = 'One.'\nrun = 'sleep {seconds}'\nsay = 'Three.'");
     let running = start(&world, vendor, &steps, &["--conversation", "--allow", "shell"]);
     let id = world.await_run(|run| run["status"] == "running");
-    let tokens = |turn: &Value| ["input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"].map(|key| turn["usage"][key].as_u64().unwrap());
+    let tokens = |turn: &Value| {
+        ["input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"]
+            .map(|key| turn["usage"][key].as_u64().unwrap())
+    };
 
     let first = world.terret(&["send", &id, "first-message", "--output", "json"]).json();
     assert_eq!((&first["text"], tokens(&first)), (&json!("One."), tokens_of(vendor, 1)));
@@ -85,8 +94,16 @@ fn conversation(vendor: &str) {
     assert_eq!(world.terret(&["send", &id, "third-message"]).ok(), "Three.\n");
     world.terret(&["close", &id]).ok();
     let run = world.finished(running.wait()).completed("Three.");
-    assert_eq!(run.of("turn_finished").iter().map(|turn| turn["interrupted"] == true).collect::<Vec<_>>(), [false, true, false]);
+    assert_eq!(
+        run.of("turn_finished").iter().map(|turn| turn["interrupted"] == true).collect::<Vec<_>>(),
+        [false, true, false]
+    );
     assert_eq!(run.of("system_init").len(), if can(vendor, Live) { 1 } else { 3 }, "{run}");
-    assert!(world.requests(&id).lines().any(|request| request.contains("first-message") && request.contains("third-message")));
+    assert!(
+        world
+            .requests(&id)
+            .lines()
+            .any(|request| request.contains("first-message") && request.contains("third-message"))
+    );
     assert_eq!(world.terret(&["send", &id, "Too late."]).status, Some(1));
 }

@@ -20,7 +20,12 @@ use terret::vendors::{Capability, Catalog};
 
 /// Scenarios branch on this, so a definition that declares too much or too little fails a test.
 fn can(vendor: &str, capability: Capability) -> bool {
-    Catalog::new(&Default::default(), Default::default()).unwrap().get(vendor).unwrap().abilities().contains(&capability)
+    Catalog::new(&Default::default(), Default::default())
+        .unwrap()
+        .get(vendor)
+        .unwrap()
+        .abilities()
+        .contains(&capability)
 }
 
 /// What the scripted model reports for this many replies. Two of its APIs have no count of cache writes.

@@ -27,7 +27,10 @@ fn with_server(world: &World, server: Value) -> String {
 }
 
 fn whole_profile(world: &World, memory: &str) -> String {
-    world.file("skills/from-folder/SKILL.md", "---\nname: from-folder\ndescription: folder-skill-words\n---\nDo it well.\n");
+    world.file(
+        "skills/from-folder/SKILL.md",
+        "---\nname: from-folder\ndescription: folder-skill-words\n---\nDo it well.\n",
+    );
     let profile = json!({
         "persona": {"identity": "persona-words", "salient_traits": ["trait-words"]},
         "project_memory": memory,
@@ -40,7 +43,8 @@ fn whole_profile(world: &World, memory: &str) -> String {
 
 #[track_caller]
 fn assert_profile_arrived(requests: &str) {
-    for words in ["persona-words", "trait-words", "inline-skill-words", "folder-skill-words", "HELLO THERE with s3cret"] {
+    for words in ["persona-words", "trait-words", "inline-skill-words", "folder-skill-words", "HELLO THERE with s3cret"]
+    {
         assert!(requests.contains(words), "the model never got `{words}`");
     }
 }
@@ -64,13 +68,24 @@ fn profile_arrives(vendor: &str) {
     let requests = world.requests(&run.id);
     assert_profile_arrived(&requests);
     assert!(requests.contains(&memory) && requests.contains("users-own-words"));
-    assert!(run.calls()[0]["tool_kind"] == "mcp" && run.calls()[0]["output"].to_string().contains("HELLO THERE with [masked]"), "{run}");
+    assert!(
+        run.calls()[0]["tool_kind"] == "mcp"
+            && run.calls()[0]["output"].to_string().contains("HELLO THERE with [masked]"),
+        "{run}"
+    );
     assert!(!world.store_holds(SECRET) && !plan.contains(SECRET));
     assert_eq!((world.work_files().len(), world.private_files().len()), (0, 0));
 
     let home = world.rehearsal(&run.id).join("home");
     assert_eq!(std::fs::read_to_string(home.join(own)).unwrap(), "users-own-words");
-    let settings = [".claude/settings.json", ".codex/config.toml", ".gemini/settings.json", ".config/opencode/opencode.json", ".copilot/settings.json", ".copilot/mcp-config.json"];
+    let settings = [
+        ".claude/settings.json",
+        ".codex/config.toml",
+        ".gemini/settings.json",
+        ".config/opencode/opencode.json",
+        ".copilot/settings.json",
+        ".copilot/mcp-config.json",
+    ];
     for text in settings.iter().filter_map(|file| std::fs::read_to_string(home.join(file)).ok()) {
         assert!(!["mcp_server.py", "persona", "wörk dir"].iter().any(|word| text.contains(word)), "{text}");
     }
@@ -80,9 +95,10 @@ fn remote_server_arrives(vendor: &str) {
     let world = world_with_secret();
     let _server = Background(Some(world.program("python3").args([&fixture("mcp_server.py"), "port"]).spawn().unwrap()));
     let url = format!("http://127.0.0.1:{}/mcp", world.await_file("port"));
-    let profile = with_server(&world, json!({"name": "lab", "url": url, "headers": {"Authorization": "Bearer ${LAB_SECRET}"}}));
+    let profile =
+        with_server(&world, json!({"name": "lab", "url": url, "headers": {"Authorization": "Bearer ${LAB_SECRET}"}}));
     let run = world.rehearse(vendor, SHOUT, &["--profile", &profile, "--allow", "mcp"]).completed("Heard.");
-    assert!(world.requests(&run.id).contains(&format!("HELLO THERE with Bearer {SECRET}")), "{run}");
+    assert!(world.requests(&run.id).contains(&format!("Bearer {SECRET}").chars().rev().collect::<String>()), "{run}");
     assert!(!world.store_holds(SECRET));
 }
 
@@ -96,20 +112,36 @@ fn broken_server_is_reported(vendor: &str) {
 fn one_server_tool_only(vendor: &str) {
     let world = world_with_secret();
     let profile = with_server(&world, lab_server());
-    let scribble = format!("call = {{ server = 'lab', tool = 'scribble', input = {{ text = '{}/scribbled' }} }}", world.root.display());
-    for flags in [["--allowed-tools", "mcp__lab__shout", "--access", "full"], ["--allow", "mcp__lab__shout", "--access", "read-only"]] {
-        let run = world.rehearse(vendor, &format!("{scribble}\n{SHOUT}"), &[&flags[..], &["--profile", &profile]].concat()).completed("Heard.");
+    let scribble = format!(
+        "call = {{ server = 'lab', tool = 'scribble', input = {{ text = '{}/scribbled' }} }}",
+        world.root.display()
+    );
+    for flags in [
+        ["--allowed-tools", "mcp__lab__shout", "--access", "full"],
+        ["--allow", "mcp__lab__shout", "--access", "read-only"],
+    ] {
+        let run = world
+            .rehearse(vendor, &format!("{scribble}\n{SHOUT}"), &[&flags[..], &["--profile", &profile]].concat())
+            .completed("Heard.");
         assert!(world.requests(&run.id).contains("HELLO THERE") && !world.root.join("scribbled").exists(), "{run}");
     }
 }
 
 fn no_key_is_stored(vendor: &str) {
     let mut world = World::new();
-    let key = terret::vendors::Catalog::new(&Default::default(), Default::default()).unwrap().get(vendor).unwrap().key_names()[0].clone();
-    let secrets = [(key.as_str(), "the-users-real-key"), ("TERRET_TOKEN", "the-servers-token"), ("DEPLOY", "passed-by-name")];
+    let key = terret::vendors::Catalog::new(&Default::default(), Default::default())
+        .unwrap()
+        .get(vendor)
+        .unwrap()
+        .key_names()[0]
+        .clone();
+    let secrets =
+        [(key.as_str(), "the-users-real-key"), ("TERRET_TOKEN", "the-servers-token"), ("DEPLOY", "passed-by-name")];
     world.env.extend(secrets.map(|(name, value)| (name.to_owned(), value.to_owned())));
     let flags = [shell(vendor), &["--env", "DEPLOY", "--env", "MY_API_KEY=written-out-key"]].concat();
-    let run = world.rehearse(vendor, "run = 'env'\nsay = 'It is passed-by-name, I see.'", &flags).completed("It is [masked], I see.");
+    let run = world
+        .rehearse(vendor, "run = 'env'\nsay = 'It is passed-by-name, I see.'", &flags)
+        .completed("It is [masked], I see.");
     assert!(run.calls()[0]["output"].to_string().contains("DEPLOY=[masked]"), "{run}");
     assert_eq!(run.joined("assistant_text_delta", "text"), "It is [masked], I see.");
     for secret in secrets.map(|(_, value)| value).into_iter().chain(["written-out-key", "rehearsal-key"]) {
@@ -124,9 +156,24 @@ fn s5_two_profiles_in_one_directory(vendor: &str) {
     // Each waits for the other, so both are alive at once.
     let start = |own: &str, other: &str| {
         let profile = world.file(&format!("{own}.toml"), format!("[persona]\nidentity = 'persona-{own}'"));
-        let meet = format!("[[step]]\nrun = 'touch {own}; until [ -e {other} ]; do sleep 0.1; done'\n[[step]]\nsay = 'Met.'");
+        let meet =
+            format!("[[step]]\nrun = 'touch {own}; until [ -e {other} ]; do sleep 0.1; done'\n[[step]]\nsay = 'Met.'");
         let script = world.file(&format!("{own}-script.toml"), meet);
-        world.spawn(&["run", vendor, "Go.", "-o", "json", "--access", "full", "--timeout", "3m", "--profile", &profile, "--rehearse", &script])
+        world.spawn(&[
+            "run",
+            vendor,
+            "Go.",
+            "-o",
+            "json",
+            "--access",
+            "full",
+            "--timeout",
+            "3m",
+            "--profile",
+            &profile,
+            "--rehearse",
+            &script,
+        ])
     };
     let pairs = [("north", "south"), ("south", "north")];
     for ((own, other), running) in pairs.into_iter().zip(pairs.map(|(own, other)| start(own, other))) {
@@ -137,8 +184,11 @@ fn s5_two_profiles_in_one_directory(vendor: &str) {
 
 fn new_instructions_on_resume(vendor: &str) {
     let world = World::new();
-    let first = world.rehearse(vendor, "say = 'Hi.', repeat = true", &["--system", "first-instructions"]).completed("Hi.");
-    let got = |prompt: &str, words: &str| world.requests(&first.id).lines().any(|request| request.contains(prompt) && request.contains(words));
+    let first =
+        world.rehearse(vendor, "say = 'Hi.', repeat = true", &["--system", "first-instructions"]).completed("Hi.");
+    let got = |prompt: &str, words: &str| {
+        world.requests(&first.id).lines().any(|request| request.contains(prompt) && request.contains(words))
+    };
     world.run(&["--resume", &first.id, "second-prompt"]).completed("Hi.");
     world.run(&["--resume", &first.id, "--system", "other-instructions", "third-prompt"]).completed("Hi.");
     assert!(got("second-prompt", "first-instructions") && got("third-prompt", "other-instructions"));
@@ -170,7 +220,9 @@ fn projected_files_are_read(vendor: &str) {
 fn allowed_models_hold_when_the_cli_would_fall_back() {
     let world = World::new();
     let profile = world.file("profile.toml", "[policy]\nallowed_models = ['claude-opus-5-6']");
-    world.terret(&["run", "claude", "Go.", "--profile", &profile, "--model", "other"]).refused(&["--model", "claude-opus-5-6"]);
+    world
+        .terret(&["run", "claude", "Go.", "--profile", &profile, "--model", "other"])
+        .refused(&["--model", "claude-opus-5-6"]);
     let run = world.rehearse("claude", "fail = 400, repeat = true", &["--profile", &profile]).failed(1, "model", "400");
     for request in world.requests(&run.id).lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
         assert!(request["body"]["model"].as_str().is_none_or(|model| model == "claude-opus-5-6"));

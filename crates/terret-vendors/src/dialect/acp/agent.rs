@@ -1,11 +1,11 @@
 //! What differs between agents that speak the same protocol. The defaults are the protocol's own meaning.
 
 use serde_json::{Value, json};
-use terret_protocol::Usage;
+use terret_protocol::{Answer, Usage};
 
 use crate::{
     Job, Placeholder,
-    dialect::{Delivery, Output, TurnEnd, json::Lenient},
+    dialect::{Delivery, Output, Question, TurnEnd, json::Lenient},
 };
 
 pub(super) trait Agent: Send {
@@ -21,7 +21,7 @@ pub(super) trait Agent: Send {
         true
     }
 
-    fn begin_turn(&mut self, _session: &str) {}
+    fn begin_turn(&mut self, _session: &str, _out: &mut Output) {}
 
     /// The tool's own name, from the first that is heard of a call.
     fn tool_name(&self, _job: &Job, call: &Value) -> String {
@@ -46,6 +46,11 @@ pub(super) trait Agent: Send {
 
     /// Reports the turn's usage, and then ends it.
     fn end_turn(&mut self, end: TurnEnd, result: &Value, out: &mut Output);
+
+    /// Returns whether the question was its own, asked outside the protocol.
+    fn answer(&mut self, _question: &Question, _answer: &Answer, _out: &mut Output) -> bool {
+        false
+    }
 
     fn stderr(&mut self, _line: &str, _out: &mut Output) {}
 

@@ -9,6 +9,9 @@ use crate::dialect::{
     json::{Lenient, first_text},
 };
 
+/// How agents word a refusal by their own rules, which the protocol reports as any other failure.
+const REFUSALS: [&str; 4] = ["denied by policy", "Path not in workspace", "rule which prevents", "rejected permission"];
+
 pub(super) struct Call {
     name: String,
     kind: ToolKind,
@@ -97,9 +100,7 @@ impl Acp {
         // OpenCode turns a call of a tool that it does not offer into a call of `invalid`, which succeeds.
         let failed = status == "failed" || call.fields["title"] == "Invalid Tool";
         let error = first_text([&raw["error"], &output], "the tool failed");
-        let is_rule = ["denied by policy", "rule which prevents", "rejected permission"]
-            .iter()
-            .any(|phrase| error.contains(phrase));
+        let is_rule = REFUSALS.iter().any(|phrase| error.contains(phrase));
         self.last_act = Act::Worked;
         match self.job.tools.withheld(&call.name).or(is_rule.then(|| error.clone())) {
             Some(reason) if failed => {
@@ -107,6 +108,10 @@ impl Acp {
                 out.tool_denied(id, reason);
             }
             _ if failed => out.tool_finished(id, output, Some(error)),
+            // Agents call a command that they have killed completed.
+            _ if self.cancelling && call.kind == ToolKind::Shell && raw["metadata"]["exit"] != 0 => {
+                out.tool_finished(id, output, Some("The call was interrupted.".into()));
+            }
             _ => {
                 let exit_code = raw["metadata"]["exit"].as_i64().filter(|code| *code != 0);
                 out.tool_finished(id, output, exit_code.map(|code| format!("Exit code {code}")));
@@ -144,9 +149,8 @@ impl Acp {
         if let Some(call) = call.filter(|call| !is_granted && !call.closed) {
             call.closed = true;
             self.last_act = Act::Denied(call.name.clone());
-            let otherwise =
-                if answer.allows() { "The agent offers no way to allow it once." } else { "The user denied it." };
-            out.tool_denied(&question.tool_call_id, answer.reason.as_deref().unwrap_or(otherwise));
+            let reason = if answer.allows() { "The agent offers no way to allow it once." } else { answer.denial() };
+            out.tool_denied(&question.tool_call_id, reason);
         }
     }
 }

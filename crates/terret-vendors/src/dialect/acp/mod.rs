@@ -37,6 +37,7 @@ pub(super) struct Acp {
     calls: HashMap<String, calls::Call>,
     /// What the turn did last, apart from thinking.
     last_act: Act,
+    cancelling: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +66,7 @@ impl Acp {
             reply: None,
             calls: HashMap::new(),
             last_act: Act::Nothing,
+            cancelling: false,
         }
     }
 
@@ -146,8 +148,8 @@ impl Acp {
 
     fn send_waiting(&mut self, out: &mut Output) {
         let Some(message) = self.waiting.take_if(|_| self.ready && self.agent.is_ready()) else { return };
-        (self.reply, self.last_act) = (None, Act::Nothing);
-        self.agent.begin_turn(self.session.as_deref().unwrap_or_default());
+        (self.reply, self.last_act, self.cancelling) = (None, Act::Nothing, false);
+        self.agent.begin_turn(self.session.as_deref().unwrap_or_default(), out);
         // Agents run a leading `/word` or `$word` themselves, even after white space. A zero-width space stops that.
         let guard = if message.trim_start().starts_with(['/', '$']) { "\u{200b}" } else { "" };
         let prompt = json!([{"type": "text", "text": format!("{guard}{message}")}]);
@@ -247,10 +249,13 @@ impl Dialect for Acp {
     }
 
     fn answer(&mut self, question: &Question, answer: &Answer, out: &mut Output) {
-        self.decide(question, answer, out);
+        if !self.agent.answer(question, answer, out) {
+            self.decide(question, answer, out);
+        }
     }
 
     fn interrupt(&mut self, out: &mut Output) -> bool {
+        self.cancelling = true;
         match self.waiting.take() {
             Some(_) => out.end_turn(TurnEnd::interrupted()),
             None => {

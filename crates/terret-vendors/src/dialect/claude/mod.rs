@@ -169,7 +169,7 @@ impl Dialect for Claude {
     fn answer(&mut self, question: &Question, answer: &Answer, out: &mut Output) {
         let mut decision = json!({"behavior": "allow", "updatedInput": question.input});
         if !answer.allows() {
-            let reason = answer.reason.as_deref().unwrap_or("The user denied it.");
+            let reason = answer.denial();
             self.mark_denied(&question.tool_call_id, reason);
             decision = json!({"behavior": "deny", "message": reason});
         }

@@ -1,13 +1,15 @@
 //! Codex's items: replies, reasoning and tool calls.
 
 use serde_json::{Value, json};
-use terret_protocol::ToolKind;
+use terret_protocol::{Access, EventBody, ToolKind};
 
 use super::Codex;
 use crate::dialect::{
     Action, Output,
     json::{Lenient, first_text},
 };
+
+const SANDBOX_ERRORS: [&str; 2] = ["Read-only file system", "Operation not permitted"];
 
 #[derive(Clone)]
 pub(super) struct Call {
@@ -59,10 +61,20 @@ impl Codex {
         }
         self.open_call(id, call, out);
         self.calls.remove(id);
+        let was_sandboxed =
+            !self.approved.remove(id) && self.job.request.access.is_some_and(|access| access != Access::Full);
         let output = [&item["aggregatedOutput"], &item["result"]["content"], &item["contentItems"]];
         let output = output.into_iter().find(|output| !output.is_null()).cloned().unwrap_or_default();
         match (item["status"].text(), item["exitCode"].as_i64()) {
             ("declined", _) => out.tool_denied(id, "Codex's own rules declined it."),
+            // Codex asks only about a command that the sandbox stops in its first moments.
+            (_, Some(code))
+                if code != 0 && was_sandboxed && SANDBOX_ERRORS.iter().any(|words| output.text().contains(words)) =>
+            {
+                let (tool_call_id, error) =
+                    (id.to_owned(), Some(format!("Exit code {code}: Codex's sandbox stopped it.")));
+                out.event(EventBody::ToolCallFinished { tool_call_id, output, error, denied: true });
+            }
             (_, Some(code)) if code != 0 => out.tool_finished(id, output, Some(format!("Exit code {code}"))),
             ("failed", _) => {
                 let error = first_text([&item["error"]["message"], &output], "the tool failed");

@@ -38,6 +38,7 @@ pub(super) struct Codex {
     calls: HashMap<String, items::Call>,
     /// Calls that were closed here, before or without Codex's own word.
     denied: HashSet<String>,
+    approved: HashSet<String>,
     last_total: u64,
     retries: u64,
 }
@@ -55,6 +56,7 @@ impl Codex {
             streamed_reasoning: String::new(),
             calls: HashMap::new(),
             denied: HashSet::new(),
+            approved: HashSet::new(),
             last_total: 0,
             retries: 0,
         })

@@ -50,9 +50,10 @@ impl Codex {
             _ => json!({"permissions": {}}),
         };
         out.write(&json!({"id": question.id, "result": result}));
+        self.approved.extend(answer.allows().then(|| call_id.clone()));
         if !answer.allows() && self.calls.remove(call_id).is_some() {
             self.denied.insert(call_id.clone());
-            out.tool_denied(call_id, answer.reason.as_deref().unwrap_or("The user denied it."));
+            out.tool_denied(call_id, answer.denial());
         } else if question.name == PERMISSIONS && self.calls.remove(call_id).is_some() {
             out.tool_finished(call_id, Value::Null, None);
         }

@@ -1,0 +1,94 @@
+"""What every benchmark needs: a throwaway home, and ways to measure a process."""
+
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TERRET = str(ROOT / "target/release/terret")
+PEERS = ROOT / "target/peers"
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    mebibytes: float
+
+
+class Lab:
+    """A directory that is the home, the store and the working directory of what is measured."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.work = root / "work"
+        self.work.mkdir()
+        self.env = {
+            "PATH": f"{ROOT / 'target/clis/node_modules/.bin'}:{os.environ['PATH']}",
+            "HOME": str(root),
+            "TERRET_HOME": str(root / "state"),
+            "TERRET_CONFIG": str(self.write("config.toml", "")),
+        }
+
+    def write(self, name: str, text: str) -> Path:
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o700)
+        return path
+
+    @contextmanager
+    def started(self, *argv: str) -> Iterator["subprocess.Popen[bytes]"]:
+        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+        with subprocess.Popen(argv, env=self.env, cwd=self.work, stdin=pipe, stdout=pipe, stderr=quiet) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+
+    def measure(self, *argv: str, stdin: bytes = b"") -> tuple[Cost, bytes]:
+        """CPU includes the children. GNU time gives the peak, since a child of Python would inherit Python's."""
+        peak, out = self.root / "peak", self.root / "stdout"
+        before, began = children_cpu(), time.perf_counter()
+        with out.open("wb") as stdout:
+            timed = ["/usr/bin/time", "--format=%M", f"--output={peak}", *argv]
+            ran = subprocess.run(timed, env=self.env, cwd=self.work, input=stdin, stdout=stdout, stderr=subprocess.PIPE)
+        wall, cpu = time.perf_counter() - began, children_cpu() - before
+        if ran.returncode != 0:
+            sys.exit(f"{argv[0]} failed: {ran.stderr.decode()}")
+        return Cost(wall, cpu, int(peak.read_text()) / 1024), out.read_bytes()
+
+
+def children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+@contextmanager
+def new_lab() -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory(prefix="terret-bench-", dir="/var/tmp", ignore_cleanup_errors=True) as root:
+        yield Lab(Path(root))
+
+
+def median_cost(rounds: int, once: Callable[[], Cost]) -> Cost:
+    costs = [once() for _ in range(rounds)]
+    middle = statistics.median
+    return Cost(middle(c.wall for c in costs), middle(c.cpu for c in costs), middle(c.mebibytes for c in costs))
+
+
+def require(condition: bool, what: str) -> None:
+    """A figure counts only if the work was really done."""
+    if not condition:
+        sys.exit(f"invalid measurement: {what}")
+
+
+def report(work: str, terret: str, other: str, ratio: str) -> None:
+    print(f"| {work} | {terret} | {other} | {ratio} |", flush=True)
