@@ -60,7 +60,9 @@ class Lab:
         before, began = children_cpu(), time.perf_counter()
         with out.open("wb") as stdout:
             timed = ["/usr/bin/time", "--format=%M", f"--output={peak}", *argv]
-            ran = subprocess.run(timed, env=self.env, cwd=self.work, input=stdin, stdout=stdout, stderr=subprocess.PIPE)
+            ran = subprocess.run(
+                timed, check=False, env=self.env, cwd=self.work, input=stdin, stdout=stdout, stderr=subprocess.PIPE
+            )
         wall, cpu = time.perf_counter() - began, children_cpu() - before
         if ran.returncode != 0:
             sys.exit(f"{argv[0]} failed: {ran.stderr.decode()}")

@@ -19,7 +19,7 @@ use crate::{
     lock,
     owner::{self, Background, Presence},
     recovery, run,
-    store::Store,
+    store::{Store, Stored},
 };
 
 /// Starts runs and reads the store. Clones share everything. Its methods need a Tokio runtime.
@@ -166,6 +166,29 @@ impl Harness {
 
     /// Checks and stores the request, and starts it as soon as there is a free slot.
     pub async fn start(&self, request: Request) -> Result<RunHandle> {
+        self.start_under(None, request).await
+    }
+
+    /// Starts a detached run, unless a stored run has this key already, and then returns that one.
+    pub async fn start_once(&self, key: &str, request: Request) -> Result<Run> {
+        let digest = |text: &str| uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, text.as_bytes()).simple().to_string();
+        let once = digest(key) + &digest(&serde_json::to_string(&request)?);
+        let earlier = || match self.shared.store.started_under(&digest(key))? {
+            Some((_, stored)) if stored != once => Err(Error::Conflict("that key was used for another request".into())),
+            found => Ok(found.map(|(run, _)| self.reach(run))),
+        };
+        if let Some(run) = earlier()? {
+            return Ok(run);
+        }
+        // A task, because a caller who has given up will ask again and must find the run alive.
+        let (harness, once) = (self.clone(), once.clone());
+        let starting =
+            tokio::spawn(async move { harness.start_under(Some(once), request).await.map(RunHandle::detach) });
+        // The store's unique index lets only one of two simultaneous calls through.
+        starting.await.map_err(|error| Error::Io(error.to_string()))?.or_else(|error| earlier()?.ok_or(error))
+    }
+
+    async fn start_under(&self, once: Option<String>, request: Request) -> Result<RunHandle> {
         let place = self.shared.places.clone().try_acquire_owned().map_err(|error| match error {
             tokio::sync::TryAcquireError::Closed => Error::Busy("Terret is shutting down".into()),
             _ => Error::Busy(format!("{} runs are already waiting, which is the limit", limits::QUEUED_RUNS)),
@@ -174,7 +197,7 @@ impl Harness {
         let admitted = admission::admit(&self.shared, request)?;
         owner::be_present(&self.shared)?;
         // A task, so that a caller who gives up in between leaves no stored run without one.
-        let starting = tokio::spawn(run::start(self.shared.clone(), admitted, place));
+        let starting = tokio::spawn(run::start(self.shared.clone(), admitted, once, place));
         starting.await.map_err(|error| Error::Io(error.to_string()))?
     }
 
@@ -186,9 +209,12 @@ impl Harness {
     /// A run of any process, by its id or any unique start of the id's random part.
     pub async fn find(&self, name: &str) -> Result<Run> {
         self.look_around().await;
-        let stored = self.shared.store.find(name)?;
+        Ok(self.reach(self.shared.store.find(name)?))
+    }
+
+    pub(crate) fn reach(&self, stored: Stored) -> Run {
         let id = stored.result.run_id;
-        Ok(Run::new(self.shared.clone(), stored.key, self.shared.link(&id), id))
+        Run::new(self.shared.clone(), stored.key, self.shared.link(&id), id)
     }
 
     /// Results without their tool calls and final text, newest first.

@@ -157,6 +157,17 @@ async fn a_conversation_takes_messages_and_answers() {
 }
 
 #[tokio::test]
+async fn a_key_starts_one_run_however_often_it_is_given() {
+    let home = TempDir::new().unwrap();
+    let (one, other) = (open(&home), open(&home));
+    let request = || shell(&home, "echo ran");
+    let (first, second) = tokio::join!(one.start_once("k", request()), other.start_once("k", request()));
+    assert_eq!(first.unwrap().result().await.unwrap(), second.unwrap().result().await.unwrap());
+    assert!(matches!(one.start_once("k", shell(&home, "echo other")).await, Err(Error::Conflict(_))));
+    assert_eq!(one.runs(&RunFilter::default()).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
 async fn shutting_down_cancels_all_and_takes_no_more() {
     let home = TempDir::new().unwrap();
     let harness = open(&home);

@@ -84,7 +84,12 @@ struct Driver {
 }
 
 /// Stores a run and gives it its task.
-pub(crate) async fn start(shared: Arc<Shared>, admitted: Admitted, place: OwnedSemaphorePermit) -> Result<RunHandle> {
+pub(crate) async fn start(
+    shared: Arc<Shared>,
+    admitted: Admitted,
+    once: Option<String>,
+    place: OwnedSemaphorePermit,
+) -> Result<RunHandle> {
     let Admitted { mut job, isolator, rehearsal, validator, mask, .. } = admitted;
     let request = &job.request;
     let mut title = request.prompt.trim_start().lines().next().unwrap_or_default().to_owned();
@@ -115,6 +120,7 @@ pub(crate) async fn start(shared: Arc<Shared>, admitted: Admitted, place: OwnedS
         owner: shared.owner.clone(),
         summary: Summary::new(&mut result, &carry)?,
         request: stored_request(request, &mask)?,
+        once,
     };
     let key = shared.store.writer.transact(move |connection| insert_run(connection, &new_run)).await?;
 

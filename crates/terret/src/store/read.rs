@@ -97,6 +97,15 @@ impl Store {
         Ok(Stored::select(&self.reader(), condition, [session, vendor])?.pop())
     }
 
+    /// The run whose key begins with this text, and the whole of that key.
+    pub fn started_under(&self, start: &str) -> Result<Option<(Stored, String)>> {
+        let reader = self.reader();
+        let mut query =
+            reader.prepare_cached("SELECT run, once FROM requests WHERE once >= ?1 AND once < ?1 || '~'")?;
+        let found: Option<(i64, String)> = query.query_row([start], |row| Ok((row.get(0)?, row.get(1)?))).optional()?;
+        found.map(|(key, once)| Ok((Stored::by_key(&reader, key)?, once))).transpose()
+    }
+
     pub fn other_owners(&self, own: &str) -> Result<Vec<String>> {
         let reader = self.reader();
         let mut query =

@@ -57,6 +57,7 @@ pub(crate) struct NewRun {
     pub owner: String,
     pub summary: Summary,
     pub request: String,
+    pub once: Option<String>,
 }
 
 /// Returns the run's key.
@@ -77,7 +78,7 @@ pub(crate) fn insert_run(connection: &Connection, run: &NewRun) -> Result<i64> {
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .insert(params![id, mode, run.vendor, run.isolation, started, run.owner, state, session, result, carry])?;
-    connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![key, run.request])?;
+    connection.prepare_cached("INSERT INTO requests VALUES (?, ?, ?)")?.execute(params![key, run.once, run.request])?;
     Ok(key)
 }
 

@@ -24,8 +24,11 @@ CREATE INDEX runs_by_state ON runs (state);
 -- Apart from `runs`, whose rows are rewritten after each model call.
 CREATE TABLE requests (
     run INTEGER PRIMARY KEY,
+    -- The caller's key, under which a repeated request starts nothing.
+    once TEXT,
     request TEXT NOT NULL
 ) STRICT;
+CREATE UNIQUE INDEX requests_by_key ON requests (once) WHERE once IS NOT NULL;
 
 CREATE TABLE batches (
     position INTEGER PRIMARY KEY AUTOINCREMENT,
