@@ -194,7 +194,7 @@ impl AddAssign for Usage {
         self.cache_read_tokens = self.cache_read_tokens.saturating_add(more.cache_read_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
         self.cost_usd = [self.cost_usd, more.cost_usd].into_iter().flatten().reduce(|sum, cost| sum + cost);
-        self.cost_estimated |= more.cost_estimated;
+        self.cost_estimated = [self.cost_estimated, more.cost_estimated].contains(&true);
     }
 }
 

@@ -135,12 +135,7 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
     }
     let mcp_arguments = wire_mcp(job, &mut launch)?;
     let list = |placeholder| if placeholder == Placeholder::Mcp { &mcp_arguments[..] } else { &arguments[..] };
-    // An argument that carries the prompt stays, whatever else it lacks.
-    let holds_prompt = |argument: &&Template| argument.uses(Placeholder::Prompt) && !prompt.is_empty();
-    let lenient: Vec<Placeholder> =
-        definition.argv.iter().filter(holds_prompt).flat_map(Template::placeholders).collect();
-    let in_argv = |placeholder| if lenient.contains(&placeholder) { or_empty(placeholder) } else { value(placeholder) };
-    launch.argv = Template::render_argv(&definition.argv, in_argv, list);
+    launch.argv = Template::render_argv(&definition.argv, value, list);
     for placeholder in [Placeholder::Mcp, Placeholder::Args].into_iter().filter(|list| !definition.uses(*list)) {
         launch.argv.extend_from_slice(list(placeholder));
     }

@@ -229,8 +229,8 @@ impl Dialect for Copilot {
     }
 
     fn exited(&mut self, _: i32, out: &mut Output) {
+        self.read_session_file(out);
         if !self.ended {
-            self.read_session_file(out);
             self.ending.take().into_iter().for_each(|end| out.end_turn(end));
         }
     }

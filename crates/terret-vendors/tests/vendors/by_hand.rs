@@ -11,6 +11,7 @@ const NAMES: &[(&str, &str)] = &[
     ("claude", "structured-output"),
     ("codex-exec", "mcp"),
     ("codex-exec", "rate-limit"),
+    ("codex-exec", "rejected-command"),
     ("copilot", "sigterm"),
 ];
 
@@ -33,6 +34,11 @@ fn m5_exit_status_0_after_a_signal_is_an_interruption() {
 fn m5_a_rate_limit_that_outlasts_the_retries_is_named() {
     let facts = recording("codex-exec", "rate-limit").play().facts;
     assert_eq!((facts.ending, facts.retries), (Ending::Failed(ErrorKind::RateLimit), 0));
+}
+
+#[test]
+fn m7_a_command_that_never_ran_is_no_success() {
+    assert_eq!(recording("codex-exec", "rejected-command").play().facts.calls, [(ToolKind::Shell, State::Failed)]);
 }
 
 #[test]

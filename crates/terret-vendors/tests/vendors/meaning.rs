@@ -92,11 +92,8 @@ fn m1_text_of_a_new_type_is_passed_on_raw() {
     for plain in one_of_each("text", "text") {
         let edited = plain.clone().with(text_pointer(&plain.vendor), json!({"rich": MARK}));
         assert!(marked_raw_events(&edited) > 0, "{plain}");
-        // An ACP agent says its text only once, so here it has said nothing that can be read.
-        if !matches!(&*plain.vendor, "gemini" | "opencode") {
-            let facts = edited.play().facts;
-            assert_eq!((facts.ending, facts.tokens), (Ending::Completed, plain.play().facts.tokens), "{plain}");
-        }
+        let facts = edited.play().facts;
+        assert_eq!((facts.ending, facts.tokens), (Ending::Completed, plain.play().facts.tokens), "{plain}");
     }
 }
 
@@ -127,6 +124,13 @@ fn m3_a_repeated_report_of_usage_counts_once() {
         let twice = |frame: Value| vec![frame.clone(); if frame.pointer(pointer).is_some() { 2 } else { 1 }];
         verify(&recording(vendor, name).edit(channel, twice));
     }
+}
+
+#[test]
+fn m3_usage_that_reaches_the_session_file_late_is_counted() {
+    let mut late = recording("copilot", "tool");
+    late.lines.sort_by_key(|(channel, _)| ["file", "exit"].iter().position(|last| last == channel));
+    verify(&late);
 }
 
 #[test]

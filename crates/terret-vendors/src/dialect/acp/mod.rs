@@ -170,6 +170,7 @@ impl Acp {
                 self.last_act = Act::Worked;
                 out.text(text);
             }
+            "agent_message_chunk" => self.last_act = Act::Worked,
             "agent_thought_chunk" if is_text => match self.agent.retry_in(text) {
                 Some((attempt, delay_ms)) => {
                     self.reply = None;
