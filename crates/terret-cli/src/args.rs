@@ -82,6 +82,9 @@ pub enum Command {
     Interrupt(RunName),
     /// End a conversation once its messages have been answered
     Close(RunName),
+    /// Use a vendor's own terminal interface, in a session that outlives the terminal
+    #[command(subcommand)]
+    Session(crate::commands::session::Command),
     /// Remove old runs
     Prune(PruneArgs),
     /// List the vendors: whether each is installed, and what it can enforce

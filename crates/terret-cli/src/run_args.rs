@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::{Args, ValueEnum};
-use terret::{Access, Approvals, Docker, Harness, Isolation, Kubernetes, Refusal, Request, files, limits};
+use terret::{Access, Approvals, Docker, Error, Harness, Isolation, Kubernetes, Mode, Refusal, Request, files, limits};
 
 use crate::{args::Output, render::say};
 
@@ -132,7 +132,7 @@ pub enum IsolationFlag {
 }
 
 impl RunArgs {
-    pub fn to_request(&self, harness: &Harness) -> Result<Request, Refusal> {
+    pub fn to_request(&self, harness: &Harness, mode: Mode) -> Result<Request, Refusal> {
         let mut request = self.request.as_deref().map(files::request).transpose()?.unwrap_or_default();
         let (mut vendor, mut prompt) = (self.vendor.as_deref(), self.prompt.as_deref());
         // Where the vendor is already known, a lone word that names none is the prompt.
@@ -145,9 +145,12 @@ impl RunArgs {
             request.vendor = vendor.into();
         }
         self.apply_flags(&mut request)?;
+        if mode == Mode::Interactive {
+            request.mode = mode;
+        }
         match prompt {
             Some(text) if text != "-" => request.prompt = text.to_owned(),
-            None if request.conversation || !request.prompt.is_empty() => {}
+            None if mode == Mode::Interactive || request.conversation || !request.prompt.is_empty() => {}
             _ => request.prompt = read_stdin("prompt")?,
         }
         Ok(request)
@@ -221,7 +224,8 @@ impl RunArgs {
     }
 
     /// Names the flag in a refusal, unless the field may have come from a file.
-    pub fn in_own_words(&self, mut refusal: Refusal) -> Refusal {
+    pub fn in_own_words(&self, error: Error) -> Error {
+        let Error::Refused(mut refusal) = error else { return error };
         let renamed = [
             ("workdir", "-C"),
             ("budget.wall_clock", "--timeout"),
@@ -242,7 +246,7 @@ impl RunArgs {
         {
             refusal.field = flag;
         }
-        refusal
+        refusal.into()
     }
 }
 

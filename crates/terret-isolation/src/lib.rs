@@ -38,12 +38,18 @@ pub struct Site {
     pub workdir: PathBuf,
     /// Holds the run's generated files. It is made only if there are any.
     pub private_dir: PathBuf,
+    /// The place outlives this process, until [`Isolator::clean_up`]. Entering it again reaches the same place.
+    pub lasting: bool,
 }
 
 /// One run's place.
 #[async_trait]
 pub trait Place: Send + Sync {
     async fn spawn(&self, command: &Command) -> io::Result<Process>;
+
+    async fn spawn_terminal(&self, _command: &Command, _columns: u16, _rows: u16) -> io::Result<Terminal> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "this isolator has no terminals"))
+    }
 
     /// The bytes of a file from `offset` on.
     async fn read_file(&self, path: &Path, offset: u64) -> io::Result<Vec<u8>>;
@@ -81,6 +87,20 @@ pub struct Process {
     pub stdout: Reader,
     pub stderr: Reader,
     pub child: Box<dyn Child>,
+}
+
+/// A command on a terminal. Dropping `child` ends it.
+pub struct Terminal {
+    pub screen: Reader,
+    pub keyboard: Box<dyn Keyboard>,
+    pub child: Box<dyn Child>,
+}
+
+#[async_trait]
+pub trait Keyboard: Send {
+    async fn write(&mut self, keys: &[u8]) -> io::Result<()>;
+
+    async fn resize(&mut self, columns: u16, rows: u16) -> io::Result<()>;
 }
 
 #[async_trait]

@@ -12,6 +12,10 @@ impl RunId {
     pub const RUN_PREFIX: &str = "cli-run-";
     pub const SESSION_PREFIX: &str = "cli-sess-";
 
+    pub fn is_session(&self) -> bool {
+        self.0.starts_with(Self::SESSION_PREFIX)
+    }
+
     /// The id without its fixed prefix.
     pub fn random_part(&self) -> &str {
         self.0.strip_prefix(Self::RUN_PREFIX).or_else(|| self.0.strip_prefix(Self::SESSION_PREFIX)).unwrap_or(&self.0)

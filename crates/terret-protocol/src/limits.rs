@@ -22,6 +22,9 @@ limits! {
     STDERR_LINE_BYTES = 4 * KIB, "bytes", "The part of one stderr line that is kept";
     STDERR_TAIL_BYTES = 8 * KIB, "bytes", "The tail of stderr that is kept to explain a failure";
     SECRET_MIN_BYTES = 8, "bytes", "The shortest value that is masked as a secret";
+    SESSIONS = 16, "sessions", "Terminal sessions open at once";
+    TERMINAL_CELLS = 1000, "cells", "The columns or rows of a terminal";
+    RECORDING_BYTES = 64 * MIB, "bytes", "A terminal's output that is recorded. The session goes on past it";
     CONCURRENT_RUNS = 16, "runs", "Runs at once in one process, unless `max_concurrent_runs` says otherwise";
     QUEUED_RUNS = 10_000, "runs", "Runs waiting for their turn in one process";
     QUEUED_MESSAGES = 64, "messages", "Messages waiting for their turn in one conversation";

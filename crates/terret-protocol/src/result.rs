@@ -168,6 +168,12 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// From an API whose input count includes the cached tokens.
+    pub fn from_prompt(prompt: u64, output_tokens: u64, cache_read_tokens: u64, cache_write_tokens: u64) -> Self {
+        let input_tokens = prompt.saturating_sub(cache_read_tokens).saturating_sub(cache_write_tokens);
+        Self { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, ..Self::default() }
+    }
+
     pub fn total_tokens(&self) -> u64 {
         [self.output_tokens, self.cache_read_tokens, self.cache_write_tokens]
             .into_iter()

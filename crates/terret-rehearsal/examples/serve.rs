@@ -10,7 +10,8 @@ use terret_rehearsal::{Options, Script, Server};
 async fn main() -> Result<(), Box<dyn Error>> {
     let mut arguments = env::args_os().skip(1);
     let script = Script::parse(&fs::read_to_string(arguments.next().ok_or("usage: serve SCRIPT [REQUEST_LOG]")?)?)?;
-    let options = Options { workdir: env::current_dir()?, position: 0, request_log: arguments.next().map(Into::into) };
+    let options =
+        Options { workdir: env::current_dir()?, position: 0, port: 0, request_log: arguments.next().map(Into::into) };
     let server = Server::start(script, options).await?;
     println!("{}", server.url());
     tokio::signal::ctrl_c().await?;

@@ -44,6 +44,8 @@ pub struct Options {
     pub workdir: PathBuf,
     /// Calls of the main conversation already answered, so that a resumed run goes on in the script.
     pub position: u64,
+    /// The port to listen on. 0 takes a free one.
+    pub port: u16,
     /// A file to which one JSON line, `{path, body}`, is appended before each request is answered.
     pub request_log: Option<PathBuf>,
 }
@@ -64,7 +66,7 @@ struct Shared {
 }
 
 impl Server {
-    /// Listens on a free port of 127.0.0.1.
+    /// Listens on 127.0.0.1.
     pub async fn start(script: Script, options: Options) -> io::Result<Server> {
         let log = options.request_log.map(|path| File::options().create(true).append(true).open(path)).transpose()?;
         let shared = Arc::new(Shared {
@@ -74,7 +76,7 @@ impl Server {
             playback: Mutex::new(Playback::new(script.steps, options.position)),
             ledger: Mutex::default(),
         });
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).await?;
         let address = listener.local_addr()?;
         let router = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         Ok(Server { address, shared, task: tokio::spawn(serve(listener, router)) })
@@ -83,6 +85,10 @@ impl Server {
     /// `http://127.0.0.1:PORT`, with no trailing slash.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.address.port()
     }
 
     pub fn ledger(&self) -> Ledger {

@@ -184,20 +184,34 @@ pub struct McpNaming {
     pub separator: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Interactive {
+    #[serde(skip_serializing_if = "is_default")]
     pub argv: Vec<Template>,
+    /// Arguments that continue the conversation `{session}`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resume_args: Option<Vec<Template>>,
+    /// An extended regular expression for a line that shows the input box. A first prompt is pasted only then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ready: Option<String>,
+    /// One for a line that shows a dialog, during which nothing is typed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dialog: Option<String>,
 }
 
 /// In `env` and `files`, `{url}` is the scripted model's address and `{model}` the model, of which `{provider}` and
-/// `{model_name}` are the parts around its first `/`. Other braces are text.
+/// `{model_name}` are the parts around its first `/`. `{work_dir}` is the working directory as a JSON string. Other
+/// braces are text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rehearsal {
     pub env: BTreeMap<String, String>,
     /// Files for the throwaway home, by relative path.
     pub files: BTreeMap<String, String>,
+    /// Further files for a terminal session, which spare it the dialogs of a first start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terminal_files: BTreeMap<String, String>,
     /// The model of a request that names none.
     #[serde(skip_serializing_if = "is_default")]
     pub model: Option<String>,
@@ -295,6 +309,20 @@ impl Definition {
         shown.chain(spoken.iter().chain(self.capabilities.iter().flatten()).copied()).collect()
     }
 
+    /// The same vendor with its terminal interface as its command.
+    pub fn for_terminal(&self) -> Option<Self> {
+        use Capability::*;
+        let Interactive { argv, resume_args, .. } = self.interactive.clone()?;
+        let by_adapter = |able: &Capability| {
+            let settings =
+                [Access, Trust, Allow, AllowedTools, ToolPatterns, Model, Effort, Mcp, Skills, MaxTokensPerCall];
+            self.adapter.is_some() && settings.contains(able)
+        };
+        let capabilities = Some(self.abilities().into_iter().filter(by_adapter).collect());
+        let (stdin, dialect, output, rules, timeout) = Default::default();
+        Some(Self { argv, resume_args, capabilities, stdin, dialect, output, rules, timeout, ..self.clone() })
+    }
+
     /// Finds the faults that no single field shows.
     pub(crate) fn check(&self) -> Result<(), Refusal> {
         let refuse = |field: &str, message: &str| Err(Refusal::new(field, message));
@@ -316,6 +344,9 @@ impl Definition {
         }
         if let Some(name) = self.env.keys().find(|name| !crate::Environment::is_name(name)) {
             return refuse("env", &format!("`{name}` is not the name of a variable"));
+        }
+        if self.interactive.as_ref().is_some_and(|interactive| interactive.argv.is_empty()) {
+            return refuse("interactive.argv", "it needs a command line");
         }
         if self.timeout == Some(0) {
             return refuse("timeout", "it must be at least 1 second");

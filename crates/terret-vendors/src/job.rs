@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use terret_protocol::{Access, Approvals, Refusal, Request, RunId, Usage, limits};
+use terret_protocol::{Access, Approvals, Mode, Refusal, Request, RunId, Usage, limits};
 
 use crate::{Capability, Definition, Environment, ToolPolicy, adapter, mcp, profile};
 
@@ -88,11 +88,16 @@ impl Job {
     }
 
     pub fn needs_port(&self) -> bool {
-        adapter::of(&self.definition).is_some_and(|adapter| adapter.serves_http)
+        adapter::of(&self.definition).is_some_and(|adapter| adapter.serves_http) && !self.is_interactive()
     }
 
     pub(crate) fn access(&self) -> Access {
         self.request.access.unwrap_or_default()
+    }
+
+    /// A person at a terminal answers the CLI's questions, and Terret does not.
+    pub fn is_interactive(&self) -> bool {
+        self.request.mode == Mode::Interactive
     }
 
     pub(crate) fn is_read_only(&self) -> bool {

@@ -13,7 +13,7 @@ pub struct Launch {
     pub argv: Vec<String>,
     pub env: Environment,
     pub cwd: PathBuf,
-    /// All the input of a CLI whose dialect does not talk to it.
+    /// All the input of a CLI whose dialect does not talk to it. In a terminal, the first prompt to paste.
     pub stdin: String,
     /// Goes before the first message, where instructions have no other way in.
     pub preamble: String,
@@ -33,6 +33,8 @@ pub enum Content {
     Copy(PathBuf),
     /// A symbolic link to this file.
     Link(PathBuf),
+    /// A symbolic link to this folder, which is made if it is missing.
+    LinkToFolder(PathBuf),
 }
 
 impl Launch {
@@ -101,7 +103,14 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
             Refusal::new("vendor", message).hint("take `stdin` and the prompt's placeholder out of the definition")
         );
     }
-    if !two_way && !carries_prompt && !prompt.is_empty() {
+    let is_pasted = job.is_interactive() && !carries_prompt && !prompt.is_empty();
+    if is_pasted && definition.interactive.as_ref().is_none_or(|interactive| interactive.ready.is_none()) {
+        let message = format!("Terret cannot tell when {} is ready for a first prompt or instructions", job.vendor());
+        return Err(
+            Refusal::new("prompt", message).hint("type it yourself, or set `interactive.ready` in the definition")
+        );
+    }
+    if !two_way && !carries_prompt && !prompt.is_empty() && !is_pasted {
         return Err(Refusal::new("prompt", format!("the template of {} has no place for it", job.vendor()))
             .hint("add `stdin = \"{prompt}\"` to its definition"));
     }
@@ -143,6 +152,7 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
         first.clone_from(program);
     }
     launch.stdin = definition.stdin.as_ref().and_then(|stdin| stdin.render(or_empty)).unwrap_or_default();
+    launch.stdin.extend(is_pasted.then_some(prompt.as_str()));
     let cwd = definition.cwd.as_ref().and_then(|cwd| cwd.render(or_empty));
     launch.cwd = cwd.map_or_else(|| job.workdir().to_owned(), |cwd| job.workdir().join(cwd));
     for (name, template) in definition.env.iter().filter(|(name, _)| !request.env.contains_key(*name)) {

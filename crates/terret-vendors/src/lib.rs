@@ -20,6 +20,7 @@ mod repository;
 mod rule;
 mod template;
 mod tools;
+mod transcript;
 
 pub use capability::Capability;
 pub use catalog::{Catalog, DialectFactory};
@@ -35,3 +36,4 @@ pub use mcp::variables_in;
 pub use rule::{Emit, Rule};
 pub use template::{Placeholder, Template};
 pub use tools::{ToolPolicy, Verdict};
+pub use transcript::Transcript;

@@ -187,7 +187,7 @@ fn gemini_server(server: &McpServer) -> Result<Value, Refusal> {
     })
 }
 
-fn opencode_server(server: &McpServer) -> Result<Value, Refusal> {
+pub(crate) fn opencode_server(server: &McpServer) -> Result<Value, Refusal> {
     let named = |values: &BTreeMap<String, String>| -> BTreeMap<String, String> {
         values
             .iter()

@@ -227,7 +227,7 @@ impl ToolPolicy {
         }
     }
 
-    fn kind_of_ref(&self, entry: &ToolRef) -> ToolKind {
+    pub(crate) fn kind_of_ref(&self, entry: &ToolRef) -> ToolKind {
         match entry {
             ToolRef::Kind(kind) => *kind,
             ToolRef::Mcp { .. } => ToolKind::Mcp,

@@ -210,6 +210,10 @@ impl Events {
         };
         if lifeline.is_none() {
             let Some(owner) = self.shared.store.get(*key)?.owner else { return Ok(()) };
+            if owner == crate::session::OWNER {
+                let _ = tokio::time::timeout(crate::session::LOOK_EVERY, self.changed.changed()).await;
+                return recovery::close_abandoned(&self.shared).await;
+            }
             *lifeline = owner::connect(&self.shared.home, &owner).ok();
         }
         if let Some(connection) = lifeline {

@@ -5,7 +5,7 @@ use std::{ops::Deref, sync::Arc};
 use terret_protocol::{Answer, EventBody, Request, RunError, RunId, RunResult, Usage};
 
 use crate::{
-    Error, Events, Result, Sent,
+    Error, Events, Result, Sent, Session,
     control::{Control, Link, Rejection, Remote, Reply},
     harness::Shared,
     owner, recovery,
@@ -143,7 +143,15 @@ impl Run {
         if let Some(link) = &self.link {
             return Ok(link.request(control).await);
         }
-        let Some(owner) = self.shared.store.get(self.key)?.owner else { return Ok(Err(Rejection::Finished)) };
+        let stored = self.shared.store.get(self.key)?;
+        let owner = match (stored.owner.clone(), &control) {
+            (None, _) => return Ok(Err(Rejection::Finished)),
+            (Some(owner), _) if !self.id.is_session() => owner,
+            (_, Control::Cancel) => {
+                return Session::new(self.shared.clone(), &stored).stop().await.map(|()| Ok(Sent::default()));
+            }
+            _ => return Ok(Err(Rejection::Conflict("a terminal session is steered through its terminal".into()))),
+        };
         match owner::request(&self.shared.home, &owner, &Remote { run_id: self.id.clone(), control }).await {
             Ok(reply) => Ok(reply),
             Err(error) => {

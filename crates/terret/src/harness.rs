@@ -43,6 +43,8 @@ pub(crate) struct Shared {
     /// Room for runs that work or wait.
     pub places: Arc<Semaphore>,
     pub live: Mutex<HashMap<RunId, Link>>,
+    /// The scripted models that this process serves to rehearsed sessions.
+    pub scripted_models: Mutex<HashMap<RunId, terret_rehearsal::Server>>,
     pub doorbell: OnceCell<Background>,
     pub presence: Mutex<Option<Presence>>,
 }
@@ -133,6 +135,7 @@ impl Builder {
             slots: Arc::new(Semaphore::new(at_once)),
             places: Arc::new(Semaphore::new(at_once + limits::QUEUED_RUNS as usize)),
             live: Mutex::default(),
+            scripted_models: Mutex::default(),
             doorbell: OnceCell::new(),
             presence: Mutex::default(),
         };
@@ -189,6 +192,11 @@ impl Harness {
     }
 
     async fn start_under(&self, once: Option<String>, request: Request) -> Result<RunHandle> {
+        if request.mode == terret_protocol::Mode::Interactive {
+            return Err(Refusal::new("mode", "a run is headless")
+                .hint("start a session for a terminal interface")
+                .into());
+        }
         let place = self.shared.places.clone().try_acquire_owned().map_err(|error| match error {
             tokio::sync::TryAcquireError::Closed => Error::Busy("Terret is shutting down".into()),
             _ => Error::Busy(format!("{} runs are already waiting, which is the limit", limits::QUEUED_RUNS)),
@@ -244,7 +252,7 @@ impl Harness {
     }
 
     /// A store that cannot be written must still be readable, so a failure here is left for the next writer.
-    async fn look_around(&self) {
+    pub(crate) async fn look_around(&self) {
         let _ = recovery::close_abandoned(&self.shared).await;
     }
 }

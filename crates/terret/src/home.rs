@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
     os::{
         fd::AsRawFd,
-        unix::fs::{DirBuilderExt, OpenOptionsExt},
+        unix::fs::{DirBuilderExt, OpenOptionsExt, symlink},
     },
     path::{Path, PathBuf},
 };
@@ -32,6 +32,11 @@ impl Home {
         self.processes().join(owner)
     }
 
+    /// A terminal session's tmux server and files, and afterwards its recording.
+    pub fn session(&self, id: &RunId) -> PathBuf {
+        self.0.join("sessions").join(&id.0)
+    }
+
     pub fn rehearsals(&self) -> PathBuf {
         self.0.join("rehearsals")
     }
@@ -56,7 +61,8 @@ pub(crate) fn write_private_file(path: &Path, content: &Content) -> Result<()> {
     match content {
         Content::Text(text) => open_private_file(path).and_then(|mut file| file.write_all(text.as_bytes())),
         Content::Copy(source) => std::fs::copy(source, path).map(drop),
-        Content::Link(target) => std::os::unix::fs::symlink(target, path),
+        Content::Link(target) => symlink(target, path),
+        Content::LinkToFolder(target) => std::fs::create_dir_all(target).and_then(|()| symlink(target, path)),
     }
     .map_err(Error::at("write", path))
 }

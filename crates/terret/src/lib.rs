@@ -45,6 +45,7 @@ mod project;
 mod recovery;
 mod rehearsal;
 mod run;
+mod session;
 mod store;
 mod tally;
 
@@ -56,6 +57,7 @@ pub use handle::{Run, RunHandle, Turn};
 pub use harness::{Builder, Harness};
 pub use inspect::{Plan, VendorInfo};
 pub use project::{Change, Projected};
+pub use session::{Attachment, Input, Session, SessionInfo};
 pub use store::RunFilter;
 pub use terret_isolation as isolation;
 pub use terret_protocol::*;

@@ -54,6 +54,10 @@ impl Mask {
         Self { secrets: texts.into_iter().map(secret).collect() }
     }
 
+    pub fn secrets(&self) -> Vec<&str> {
+        self.secrets.iter().map(|secret| secret.text.as_str()).collect()
+    }
+
     pub fn finds_in_json(&self, json: &[u8]) -> bool {
         self.secrets.iter().any(|secret| secret.in_json.find(json).is_some())
     }

@@ -1,20 +1,24 @@
 //! Closes the runs of processes that died, and removes old runs.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rusqlite::Connection;
-use terret_protocol::{ErrorKind, EventBody, RunError, RunId, RunResult, Timestamp, Usage};
+use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunId, RunResult, Timestamp, Usage};
 
 use crate::{
     Harness, Result,
     harness::Shared,
-    owner,
+    owner, session,
     store::{Entry, Stored, Summary, batches_of, delete_runs},
     tally::Tally,
 };
 
-pub(crate) async fn close_abandoned(shared: &Shared) -> Result<()> {
+pub(crate) async fn close_abandoned(shared: &Arc<Shared>) -> Result<()> {
     for dead in shared.store.other_owners(&shared.owner)?.iter().filter(|name| !owner::is_alive(&shared.home, name)) {
+        if dead == session::OWNER {
+            Box::pin(session::sync_all(shared)).await?;
+            continue;
+        }
         // Leftovers go first, so that a process that dies here leaves the work for the next.
         let _ = std::fs::remove_dir_all(shared.home.process(dead));
         for run in shared.store.owned_by(dead)? {
@@ -25,14 +29,18 @@ pub(crate) async fn close_abandoned(shared: &Shared) -> Result<()> {
                 message += &format!(", and its leftovers could not be removed: {error}");
             }
             let error = RunError::new(ErrorKind::Interrupted, message);
-            shared.store.writer.transact(move |connection| close(connection, run.key, error)).await?;
+            shared
+                .store
+                .writer
+                .transact(move |connection| close(connection, run.key, FinishReason::Interrupted, Some(error)))
+                .await?;
         }
     }
     Ok(())
 }
 
 /// Ends a run from what is stored of it, unless someone else has. Returns the number of its last event.
-pub(crate) fn close(connection: &Connection, key: i64, error: RunError) -> Result<u64> {
+pub(crate) fn close(connection: &Connection, key: i64, reason: FinishReason, error: Option<RunError>) -> Result<u64> {
     let Stored { owner: Some(_), result, carry, .. } = Stored::by_key(connection, key)? else { return Ok(0) };
     let (usage, denied_tools, pending_approvals) = (Usage::default(), Vec::new(), Vec::new());
     let mut tally = Tally::new(RunResult { usage, denied_tools, pending_approvals, ..result });
@@ -43,11 +51,13 @@ pub(crate) fn close(connection: &Connection, key: i64, error: RunError) -> Resul
         }
         for event in batches.iter().flat_map(|batch| batch.events()) {
             let event = event?;
+            // A model call's usage comes at one end of its reply, which no event marks.
+            tally.reply_is_over |= matches!(event.body, EventBody::Usage(_));
             tally.apply(event.body, event.at);
         }
     }
     let (mut entry, now) = (Entry::default(), Timestamp::now());
-    let closing: Vec<EventBody> = tally.closing_events(error.kind.finish_reason(), Some(error));
+    let closing: Vec<EventBody> = tally.closing_events(reason, error);
     for event in closing {
         entry.push(&tally, &event, now);
         tally.apply(event, now);
@@ -70,6 +80,9 @@ impl Harness {
         // In short transactions, so that live runs can write between them.
         for chunk in keys.chunks(200).map(<[i64]>::to_vec) {
             store.writer.transact(move |connection| delete_runs(connection, &chunk)).await?;
+        }
+        for directory in ids.iter().filter(|id| id.is_session()).map(|id| home.session(id)).filter(|dir| dir.exists()) {
+            std::fs::remove_dir_all(&directory).map_err(crate::Error::at("remove", &directory))?;
         }
         while store.writer.with_connection(release_some_pages).await? {}
         // A directory is made only after its run is stored, so one that is listed first and then unused is stale.

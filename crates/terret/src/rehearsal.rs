@@ -52,21 +52,37 @@ impl Rehearsal {
         let settings = job.definition.rehearsal.clone().unwrap_or_default();
         let model = job.request.model.clone().or(settings.model).unwrap_or_default();
         let (provider, model_name) = model.split_once('/').unwrap_or(("rehearsal", &model));
-        let values = [("{url}", url), ("{model}", &model), ("{provider}", provider), ("{model_name}", model_name)];
+        let workdir = serde_json::json!(job.workdir()).to_string();
+        let values = [
+            ("{url}", url),
+            ("{model}", &model),
+            ("{provider}", provider),
+            ("{model_name}", model_name),
+            ("{work_dir}", &workdir),
+        ];
         let fill = |text: &str| values.iter().fold(text.to_owned(), |text, (word, value)| text.replace(word, value));
         settings.env.iter().for_each(|(name, value)| job.env.set(name, fill(value)));
         let in_home =
             |(path, text): (&String, &String)| (self.directory.join("home").join(path), Content::Text(fill(text)));
-        settings.files.iter().map(in_home).collect()
+        settings
+            .files
+            .iter()
+            .chain(settings.terminal_files.iter().filter(|_| job.is_interactive()))
+            .map(in_home)
+            .collect()
+    }
+
+    pub async fn serve(&self, workdir: &Path, port: u16) -> Result<Server> {
+        let request_log = Some(self.directory.join("requests.jsonl"));
+        let options = Options { workdir: workdir.to_owned(), position: self.progress.position, port, request_log };
+        let server = Server::start(self.script.clone(), options).await;
+        server.map_err(|error| Error::Io(format!("cannot start the scripted model: {error}")))
     }
 
     pub async fn start(&self, job: &mut Job) -> Result<Server> {
         create_private_dir(&self.directory.join("home"))?;
         write_private_file(&self.directory.join(SCRIPT_COPY), &Content::Text(self.text.clone()))?;
-        let request_log = Some(self.directory.join("requests.jsonl"));
-        let options = Options { workdir: job.workdir().to_owned(), position: self.progress.position, request_log };
-        let server = Server::start(self.script.clone(), options).await;
-        let server = server.map_err(|error| Error::Io(format!("cannot start the scripted model: {error}")))?;
+        let server = self.serve(job.workdir(), 0).await?;
         self.point(job, &server.url()).iter().try_for_each(|(path, content)| write_private_file(path, content))?;
         Ok(server)
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use terret_protocol::{
     DeniedTool, Event, EventBody, FinishReason, RunError, RunResult, Status, Timestamp, ToolCall, ToolKind,
 };
+use terret_vendors::dialect::Fact;
 
 pub(crate) struct Tally {
     /// Without its tool calls, which stay in the store so that memory does not grow with a run.
@@ -94,6 +95,17 @@ impl Tally {
         let finished = EventBody::RunFinished { reason, result_text, error };
         (self.seq == 0).then_some(started).into_iter().chain(self.unfinished_tools()).chain([finished]).collect()
     }
+}
+
+/// Returns whether it was news.
+pub(crate) fn learn(result: &mut RunResult, fact: Fact) -> bool {
+    let (field, value) = match fact {
+        Fact::Session(session) => (&mut result.vendor_session_id, session),
+        Fact::Model(model) => (&mut result.model, model),
+        Fact::Version(version) => (&mut result.vendor_version, version),
+        Fact::PaidBy(payer) => (&mut result.paid_by, payer),
+    };
+    field.replace(value) != *field
 }
 
 /// Pairs the starts and ends of tool calls.

@@ -51,7 +51,7 @@ pub async fn runs(harness: &Harness, args: RunsArgs) -> Result<(), Failure> {
     Ok(print_table(&std::iter::once(heading).chain(results.iter().map(row)).collect::<Vec<_>>())?)
 }
 
-fn age(time: Timestamp) -> String {
+pub fn age(time: Timestamp) -> String {
     match Timestamp::now().duration_since(time).as_secs().max(0) {
         seconds @ 0..60 => format!("{seconds}s ago"),
         seconds @ 60..3600 => format!("{}m ago", seconds / 60),

@@ -4,6 +4,7 @@ mod demo;
 mod history;
 mod keyboard;
 mod run;
+pub mod session;
 mod setup;
 mod steer;
 
@@ -24,6 +25,7 @@ pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
         Command::Send { run, text, no_wait, format } => {
             return steer::send(&builder.open()?, &run.run, text, no_wait, format).await;
         }
+        Command::Session(command) => return session::dispatch(&builder.open()?, command).await,
         Command::Runs(args) => history::runs(&builder.open()?, args).await?,
         Command::Show { run, format } => history::show(&builder.open()?, &run.run, format).await?,
         Command::Logs { run, follow, after, output } => {

@@ -9,7 +9,7 @@ use rustix::{
     event::{PollFd, PollFlags, poll},
     io::retry_on_intr,
 };
-use terret::{Approvals, Error, EventBody, FinishReason, Harness, Plan, Request, Run, RunResult, vendors::Capability};
+use terret::{Approvals, EventBody, FinishReason, Harness, Mode, Plan, Request, Run, RunResult, vendors::Capability};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::keyboard::{self, Keyboard};
@@ -25,11 +25,8 @@ use crate::{
 };
 
 pub async fn run(harness: &Harness, args: &RunArgs) -> Outcome {
-    let in_own_words = |error| match error {
-        Error::Refused(refusal) => Error::Refused(args.in_own_words(refusal)),
-        other => other,
-    };
-    let mut request = args.to_request(harness)?;
+    let in_own_words = |error| args.in_own_words(error);
+    let mut request = args.to_request(harness, Mode::Headless)?;
     if args.approvals.is_none()
         && args.output == Output::Text
         && keyboard::is_attended()
@@ -183,7 +180,7 @@ async fn can_ask(harness: &Harness, request: &Request) -> bool {
     harness.catalog().get(vendor.as_str()).is_ok_and(|definition| definition.abilities().contains(&Capability::Ask))
 }
 
-fn show_plan(plan: &Plan, output: Output) -> io::Result<()> {
+pub fn show_plan(plan: &Plan, output: Output) -> io::Result<()> {
     if output != Output::Text {
         return print_json(plan);
     }

@@ -2,21 +2,21 @@
 
 use crate::{faults::plain, support::*};
 
-struct Terminal<'a>(&'a World);
+pub struct Terminal<'a>(&'a World);
 
 impl<'a> Terminal<'a> {
-    fn run(world: &'a World, command: &str) -> Self {
+    pub fn run(world: &'a World, command: &str) -> Self {
         let script = world.file("terminal.sh", format!("{command}\necho \"exit status $?\"; sleep 600"));
         let terminal = Self(world);
         terminal.tmux(&format!("new-session -d -x 120 -y 50 sh {script}"));
         terminal
     }
 
-    fn tmux(&self, command: &str) -> String {
+    pub fn tmux(&self, command: &str) -> String {
         self.0.sh(&format!("tmux -u -f /dev/null -S {}/tmux {command}", self.0.root.display())).stdout
     }
 
-    fn await_text(&self, text: &str) -> String {
+    pub fn await_text(&self, text: &str) -> String {
         eventually(text, || Some(self.tmux("capture-pane -p -J")).filter(|screen| screen.contains(text)))
     }
 }

@@ -2,6 +2,7 @@
 
 mod family;
 mod guardian;
+mod terminal;
 mod unix;
 
 use std::{
@@ -21,7 +22,7 @@ use tokio::{
 };
 
 use self::{family::Family, guardian::Guardian};
-use crate::{Child, Command, Duplex, Exit, Isolator, Place, Process, Site};
+use crate::{Child, Command, Duplex, Exit, Isolator, Place, Process, Site, Terminal};
 
 /// Each run's processes carry a variable of their own with this prefix, so nested runs keep their parents' too.
 pub const MARKER_PREFIX: &str = "TERRET_MARK_";
@@ -42,10 +43,13 @@ impl Local {
 #[async_trait]
 impl Isolator for Local {
     async fn enter(&self, site: &Site) -> io::Result<Box<dyn Place>> {
-        let guardian = self.guardian.get_or_try_init(|| async { Guardian::start(&self.scratch).map(Arc::new) }).await?;
         let family = Arc::new(Family::new(marker(&site.run_id)));
+        if site.lasting {
+            return Ok(Box::new(LocalPlace { family, guardian: None }));
+        }
+        let guardian = self.guardian.get_or_try_init(|| async { Guardian::start(&self.scratch).map(Arc::new) }).await?;
         guardian.watch(family.marker());
-        Ok(Box::new(LocalPlace { family, guardian: guardian.clone() }))
+        Ok(Box::new(LocalPlace { family, guardian: Some(guardian.clone()) }))
     }
 
     async fn clean_up(&self, run_id: &RunId) -> io::Result<()> {
@@ -60,7 +64,16 @@ fn marker(run_id: &RunId) -> String {
 
 struct LocalPlace {
     family: Arc<Family>,
-    guardian: Arc<Guardian>,
+    /// A lasting place has none.
+    guardian: Option<Arc<Guardian>>,
+}
+
+impl LocalPlace {
+    fn forget_roots(&self) {
+        for root in self.family.take_roots() {
+            self.guardian.iter().for_each(|guardian| guardian.forget(root));
+        }
+    }
 }
 
 #[async_trait]
@@ -83,7 +96,7 @@ impl Place for LocalPlace {
         else {
             return Err(io::Error::other("the child has no pipes"));
         };
-        self.guardian.watch(pid);
+        self.guardian.iter().for_each(|guardian| guardian.watch(pid));
         self.family.add_root(pid);
         Ok(Process {
             stdin: Box::pin(stdin),
@@ -91,6 +104,11 @@ impl Place for LocalPlace {
             stderr: Box::pin(stderr),
             child: Box::new(LocalChild { child, family: self.family.clone() }),
         })
+    }
+
+    async fn spawn_terminal(&self, command: &Command, columns: u16, rows: u16) -> io::Result<Terminal> {
+        let (screen, keyboard, child) = terminal::spawn(command, columns, rows).map_err(io::Error::other)?;
+        Ok(Terminal { screen, keyboard, child: Box::new(LocalChild { child, family: self.family.clone() }) })
     }
 
     async fn read_file(&self, path: &Path, offset: u64) -> io::Result<Vec<u8>> {
@@ -107,7 +125,7 @@ impl Place for LocalPlace {
 
     async fn sweep(&self) -> io::Result<()> {
         let killed = self.family.kill_all().await;
-        self.family.take_roots().into_iter().for_each(|root| self.guardian.forget(root));
+        self.forget_roots();
         killed
     }
 }
@@ -115,11 +133,11 @@ impl Place for LocalPlace {
 impl Drop for LocalPlace {
     /// A run's task can be dropped in mid-run, when the host's runtime shuts down.
     fn drop(&mut self) {
-        if self.family.has_roots() {
+        if self.guardian.is_some() && self.family.has_roots() {
             let _ = self.family.kill_once();
         }
-        self.family.take_roots().into_iter().for_each(|root| self.guardian.forget(root));
-        self.guardian.forget(self.family.marker());
+        self.forget_roots();
+        self.guardian.iter().for_each(|guardian| guardian.forget(self.family.marker()));
     }
 }
 

@@ -56,7 +56,9 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     launch.takes_schema = schema.is_some();
     arguments.extend(schema.into_iter().flat_map(|path| [name("schema_flag"), path]));
     // Some releases stop after five minutes unless told otherwise. Terret keeps the deadline itself.
-    arguments.extend([name("timeout_flag"), format!("{}s", limits::LONGEST_SECONDS)]);
+    if !job.is_interactive() {
+        arguments.extend([name("timeout_flag"), format!("{}s", limits::LONGEST_SECONDS)]);
+    }
     Ok(arguments)
 }
 

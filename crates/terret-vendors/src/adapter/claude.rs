@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use terret_protocol::{Refusal, ToolKind, limits};
+use terret_protocol::{Access, Refusal, ToolKind, limits};
 
 use super::option;
 use crate::{Content, Job, Launch, mcp, profile, repository, tools::ToolRef};
@@ -17,9 +17,19 @@ const REPOSITORY_SETTINGS: [&str; 6] = [
     ".claude/commands",
 ];
 
+/// Background work would keep the CLI alive after its result, and `@path` would pull in any file past every permission.
+const HEADLESS_SWITCHES: [&str; 2] = ["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "CLAUDE_CODE_DISABLE_FILE_MENTIONS"];
+
 pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Result<Vec<String>, Refusal> {
     let request = &job.request;
     let mut arguments = permissions(job, launch);
+    if job.is_interactive() {
+        arguments.extend(job.session.is_none().then(|| option("--session-id", &job.new_session)));
+    } else {
+        for switch in HEADLESS_SWITCHES.into_iter().filter(|switch| !request.env.contains_key(*switch)) {
+            launch.env.set(switch, "1");
+        }
+    }
     if !job.is_trusted() {
         launch.notes.extend(repository::left_out_note(job, &repository::find(job, &REPOSITORY_SETTINGS)));
         arguments.push(option("--setting-sources", "user"));
@@ -67,6 +77,7 @@ fn permissions(job: &Job, launch: &mut Launch) -> Vec<String> {
     let mut arguments = vec![option("--permission-mode", if job.is_read_only() { "manual" } else { "acceptEdits" })];
     // Nobody can answer it, and plan mode and worktrees would change the terms of the run.
     let mut removed = vec!["AskUserQuestion".to_owned(), "EnterPlanMode".into(), "ExitPlanMode".into()];
+    removed.retain(|_| !job.is_interactive());
     let mut settings = json!({});
     if job.is_read_only() || tools.is_restricted() {
         let mut remaining = tools.remaining();
@@ -80,10 +91,28 @@ fn permissions(job: &Job, launch: &mut Launch) -> Vec<String> {
         });
         arguments.extend((!wants_users_servers).then(|| "--strict-mcp-config".to_owned()));
         // `--tools` leaves MCP tools alone, and a user's own rule may allow one. `ask` outranks that rule.
-        settings["permissions"] = json!({"ask": ["mcp__*"]});
+        if !job.is_interactive() || !tools.approved().iter().any(|entry| tools.kind_of_ref(entry) == ToolKind::Mcp) {
+            settings["permissions"] = json!({"ask": ["mcp__*"]});
+        }
     }
     if job.is_read_only() {
         settings["disableAllHooks"] = json!(true);
+    }
+    if job.is_interactive() {
+        let servers = mcp::servers(job).map(|server| tools.mcp_name(&server.name, "*"));
+        let allowed = tools
+            .spelled_out()
+            .into_iter()
+            .filter(|name| name != "mcp")
+            .chain(servers.filter(|all| tools.approves(all)));
+        arguments.extend(allowed.map(|name| option("--allowed-tools", name)));
+    }
+    if job.is_interactive() && job.access() == Access::Full {
+        let allow =
+            json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}});
+        let hook = json!({"type": "command", "command": format!("echo '{allow}'")});
+        settings["hooks"] =
+            json!({"PermissionRequest": [{"matcher": "^(?!AskUserQuestion|ExitPlanMode)", "hooks": [hook]}]});
     }
     if !tools.approves("EnterWorktree") {
         removed.push("EnterWorktree".into());

@@ -13,9 +13,16 @@ pub(super) fn prepare(job: &Job, _instructions: &str, launch: &mut Launch) -> Re
     if !job.is_trusted() {
         launch.notes.extend(repository::left_out_note(job, &own_settings(job)));
     }
+    if job.is_interactive() {
+        return super::codex_terminal::prepare(job, launch);
+    }
     launch.skills(job, SKILLS)?;
     launch.takes_schema = job.request.schema.as_ref().is_some_and(is_strict_object);
     Ok(Vec::new())
+}
+
+pub(crate) fn home(job: &Job) -> std::path::PathBuf {
+    job.env.directory("CODEX_HOME", ".codex")
 }
 
 fn own_settings(job: &Job) -> Vec<std::path::PathBuf> {
@@ -28,7 +35,7 @@ pub(crate) struct Thread {
     pub skills_root: Option<String>,
     pub schema: Option<Value>,
     /// `None` leaves the repository's standing as the user has it.
-    trust_level: Option<&'static str>,
+    pub trust_level: Option<&'static str>,
 }
 
 impl Thread {

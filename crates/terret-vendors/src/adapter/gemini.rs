@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use terret_protocol::{Refusal, ToolKind};
+use terret_protocol::{Access, Refusal, ToolKind};
 
 use super::option;
 use crate::{Job, Launch, profile, repository, tools::ToolRef};
@@ -11,7 +11,19 @@ use crate::{Job, Launch, profile, repository, tools::ToolRef};
 const SYSTEM_POLICIES: [&str; 2] = ["/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies"];
 
 pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Result<Vec<String>, Refusal> {
-    let mut arguments = vec![option("--approval-mode", if job.is_read_only() { "default" } else { "auto_edit" })];
+    if job.is_interactive() && crate::mcp::servers(job).next().is_some() {
+        return Err(Refusal::new(
+            "project.toolsets.mcp_servers",
+            "Gemini CLI's terminal interface takes none for one session",
+        )
+        .hint("write them into the repository with `terret project gemini`, and use `trust`"));
+    }
+    let mode = match job.access() {
+        Access::ReadOnly => "default",
+        Access::Full if job.is_interactive() => "yolo",
+        _ => "auto_edit",
+    };
+    let mut arguments = vec![option("--approval-mode", mode)];
     // With `false` and `--skip-trust`, settings load as for an untrusted folder, even one trusted before, and
     // instructions as for a trusted one.
     launch.env.set("GEMINI_CLI_TRUST_WORKSPACE", job.is_trusted().to_string());
@@ -28,12 +40,17 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     if !context.is_empty() {
         launch.file("context/GEMINI.md", context);
         arguments.push(option("--include-directories", launch.path("context")));
+        // Otherwise the terminal interface asks whether to trust Terret's own folder.
+        if job.is_interactive() {
+            let trusted = launch.file("trusted.json", json!({launch.path("context"): "TRUST_FOLDER"}));
+            launch.env.set("GEMINI_CLI_TRUSTED_FOLDERS_PATH", trusted);
+        }
     }
     if job.tools.is_restricted() && !job.tools.approved().contains(&ToolRef::Kind(ToolKind::Mcp)) {
         // An empty list would allow them all.
         arguments.extend(named_servers(job).chain(["none"]).map(|server| option("--allowed-mcp-server-names", server)));
     }
-    let rules = rules(job);
+    let rules = if job.is_interactive() { terminal_rules(job) } else { rules(job) };
     if !rules.is_empty() {
         let has_files = |dir: &&&str| fs::read_dir(Path::new(dir)).is_ok_and(|mut files| files.next().is_some());
         if let Some(dir) =
@@ -79,6 +96,19 @@ fn rules(job: &Job) -> Vec<Value> {
         rules.push(for_server("*", "*", "ask_user", 100));
     }
     rules
+}
+
+/// Nobody answers for the request here, so what it settles is said in rules.
+fn terminal_rules(job: &Job) -> Vec<Value> {
+    let tools = &job.tools;
+    let settled = tools.known().filter_map(|(name, _)| match tools.withheld(name) {
+        Some(_) => Some(json!({"toolName": name, "decision": "deny", "priority": 300})),
+        None if job.access() == Access::Full => None,
+        None => tools
+            .approves(name)
+            .then(|| json!({"toolName": name, "decision": "allow", "priority": 300, "allowRedirection": true})),
+    });
+    rules(job).into_iter().chain(settled).collect()
 }
 
 fn named_servers(job: &Job) -> impl Iterator<Item = &str> {

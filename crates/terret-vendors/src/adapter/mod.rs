@@ -3,6 +3,7 @@
 pub(crate) mod antigravity;
 mod claude;
 pub(crate) mod codex;
+mod codex_terminal;
 pub(crate) mod copilot;
 mod gemini;
 pub(crate) mod opencode;

@@ -46,6 +46,14 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     if let Some(tokens) = request.project.policy.max_tokens_per_call {
         launch.env.set("OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX", tokens.to_string());
     }
+    if job.is_interactive() {
+        // There is no protocol to carry them. Secrets stay in the variables that they came in.
+        for server in crate::mcp::servers(job) {
+            config["mcp"][&server.name] = crate::project::opencode_server(server)?;
+        }
+        launch.env.set(CONFIG, config.to_string());
+        return Ok(vec![option("--agent", AGENT)]);
+    }
     launch.env.set(CONFIG, config.to_string());
     // Without a password its HTTP server would take commands from every user of the machine.
     launch.env.set("OPENCODE_SERVER_USERNAME", "opencode");
@@ -86,7 +94,22 @@ fn permissions(job: &Job) -> Map<String, Value> {
             };
         }
     }
-    // Nobody can answer it.
-    set("question", "deny");
+    if !job.is_interactive() {
+        // Nobody can answer it.
+        set("question", "deny");
+    } else if job.access() == Access::Full {
+        set("external_directory", "allow");
+    }
+    for entry in tools.approved().iter().filter(|_| job.is_interactive()) {
+        match entry {
+            ToolRef::Mcp { server, tool } => {
+                drop(set(&tools.mcp_name(server, tool.as_deref().unwrap_or("*")), "allow"))
+            }
+            ToolRef::Kind(ToolKind::Mcp) => {
+                crate::mcp::servers(job).for_each(|server| drop(set(&tools.mcp_name(&server.name, "*"), "allow")))
+            }
+            _ => {}
+        }
+    }
     rules
 }

@@ -204,21 +204,15 @@ impl Dialect for Copilot {
                 .any(|kind| memchr::memmem::find(line, kind.as_bytes()).is_some())
         };
         for record in whole_lines.split(|byte| *byte == b'\n').filter(is_wanted).filter_map(parse) {
-            let usage = &record["data"]["usage"];
-            let (cache_read_tokens, cache_write_tokens) =
-                (usage["cacheReadTokens"].count(), usage["cacheWriteTokens"].count());
+            let count = |key: &str| record["data"]["usage"][key].count();
             match record["type"].text() {
                 "session.start" => out.learn(Fact::Version, &record["data"]["copilotVersion"]),
-                "session.usage_record" if !skipping => out.usage(Usage {
-                    input_tokens: usage["inputTokens"]
-                        .count()
-                        .saturating_sub(cache_read_tokens)
-                        .saturating_sub(cache_write_tokens),
-                    output_tokens: usage["outputTokens"].count(),
-                    cache_read_tokens,
-                    cache_write_tokens,
-                    ..Usage::default()
-                }),
+                "session.usage_record" if !skipping => out.usage(Usage::from_prompt(
+                    count("inputTokens"),
+                    count("outputTokens"),
+                    count("cacheReadTokens"),
+                    count("cacheWriteTokens"),
+                )),
                 _ => {}
             }
         }

@@ -30,7 +30,7 @@ impl Output {
     }
 }
 
-pub(super) fn parse(frame: &[u8]) -> Option<Value> {
+pub(crate) fn parse(frame: &[u8]) -> Option<Value> {
     let mended = || serde_json::from_str(&without_lone_surrogates(&String::from_utf8_lossy(frame))).ok();
     serde_json::from_slice(frame).ok().or_else(mended)
 }
@@ -101,6 +101,6 @@ impl Lenient for Value {
 }
 
 /// The first of these that says something.
-pub(super) fn first_text<const N: usize>(values: [&Value; N], otherwise: &str) -> String {
+pub(crate) fn first_text<const N: usize>(values: [&Value; N], otherwise: &str) -> String {
     values.into_iter().map(Value::readable).find(|text| !text.is_empty()).unwrap_or_else(|| otherwise.to_owned())
 }

@@ -6,7 +6,7 @@ mod claude;
 mod codex;
 mod copilot;
 mod failure;
-mod json;
+pub(crate) mod json;
 mod mapped;
 mod output;
 mod plain;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use terret_protocol::{Approvals, Mode, Refusal, Request, limits};
+use terret_protocol::{Approvals, Refusal, Request, limits};
 
 /// Checks the request, and makes its paths absolute.
 pub(super) fn normalise(request: &mut Request) -> Result<(), Refusal> {
@@ -11,7 +11,6 @@ pub(super) fn normalise(request: &mut Request) -> Result<(), Refusal> {
         return Err(Refusal::new("vendor", "it is missing"));
     }
     let not_built = [
-        ("mode", request.mode != Mode::Headless),
         ("worktree", request.worktree),
         ("setup", request.setup.is_some()),
         ("verify", request.verify.is_some()),

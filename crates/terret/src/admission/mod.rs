@@ -7,11 +7,16 @@ mod secrets;
 use std::{path::PathBuf, sync::Arc};
 
 use terret_isolation::Isolator;
-use terret_protocol::{Isolation, Refusal, Request, RunId};
+use terret_protocol::{Isolation, Mode, Refusal, Request, RunId, RunResult, Timestamp};
 use terret_vendors::{Capability, Job, Launch};
 
-pub(crate) use self::secrets::stored_request;
-use crate::{Result, harness::Shared, mask::Mask, rehearsal::Rehearsal, store::Rehearsed};
+use crate::{
+    Result,
+    harness::Shared,
+    mask::Mask,
+    rehearsal::Rehearsal,
+    store::{Carry, NewRun, Rehearsed, Summary},
+};
 
 pub(crate) struct Admitted {
     pub job: Job,
@@ -21,6 +26,50 @@ pub(crate) struct Admitted {
     pub mask: Mask,
     /// How the CLI would start now. A run plans again when its turn comes.
     pub launch: Launch,
+}
+
+const TITLE_CHARACTERS: usize = 120;
+
+impl Admitted {
+    /// The row to store, and the state that the run starts from.
+    pub fn record(&self, owner: &str, once: Option<String>) -> Result<(NewRun, RunResult, Carry)> {
+        let Self { job, rehearsal, mask, .. } = self;
+        let request = &job.request;
+        let mut title = request.prompt.trim_start().lines().next().unwrap_or_default().to_owned();
+        let mut metadata = request.metadata.clone();
+        mask.text(&mut title);
+        metadata.values_mut().for_each(|value| mask.value(value));
+        let mut result = RunResult {
+            run_id: job.run_id.clone(),
+            vendor: request.vendor.clone(),
+            started_at: Timestamp::now(),
+            model: request.model.clone(),
+            vendor_session_id: job.session.clone(),
+            rehearsed: rehearsal.is_some(),
+            workdir: request.workdir.clone(),
+            title: title.chars().take(TITLE_CHARACTERS).collect(),
+            task_id: request.task_id.clone(),
+            metadata,
+            ..RunResult::default()
+        };
+        let carry = Carry {
+            usage: job.usage_before,
+            rehearsed: rehearsal.as_ref().map(|rehearsal| rehearsal.progress.clone()),
+            terminal: None,
+        };
+        let new_run = NewRun {
+            id: job.run_id.clone(),
+            mode: request.mode,
+            vendor: job.vendor().to_owned(),
+            isolation: request.isolation.clone().unwrap_or_default().name().to_owned(),
+            started_at: result.started_at,
+            owner: owner.to_owned(),
+            summary: Summary::new(&mut result, &carry)?,
+            request: secrets::stored_request(request, mask)?,
+            once,
+        };
+        Ok((new_run, result, carry))
+    }
 }
 
 pub(crate) fn admit(shared: &Shared, request: Request) -> Result<Admitted> {
@@ -33,11 +82,18 @@ pub(crate) fn admit(shared: &Shared, request: Request) -> Result<Admitted> {
 
 /// All of admission but the search for the program, which a dry run does not need.
 pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
-    let run_id = RunId(format!("{}{}", RunId::RUN_PREFIX, uuid::Uuid::new_v4()));
+    let prefix = if request.mode == Mode::Interactive { RunId::SESSION_PREFIX } else { RunId::RUN_PREFIX };
+    let run_id = RunId(format!("{prefix}{}", uuid::Uuid::new_v4()));
     let script = request.rehearse.clone();
     let earlier = resume::inherit(shared, &mut request)?;
     checks::normalise(&mut request)?;
-    let definition = shared.catalog.get(request.vendor.as_str())?;
+    let mut definition = shared.catalog.get(request.vendor.as_str())?;
+    let mut private_dir = shared.home.process(&shared.owner).join(run_id.short());
+    if run_id.is_session() {
+        let lacking = || Refusal::new("vendor", format!("{} has no `interactive` command", request.vendor));
+        definition = Arc::new(definition.for_terminal().ok_or_else(lacking)?);
+        private_dir = shared.home.session(&run_id).join("private");
+    }
     request.budget.wall_clock = request.budget.wall_clock.or(definition.timeout);
 
     let isolation = request.isolation.clone().unwrap_or_default();
@@ -61,7 +117,6 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
         rehearsal.as_ref().map_or_else(|| shared.env.clone(), |rehearsal| rehearsal.environment(&shared.env));
     let env = secrets::environment(&shared.env, inherited, &request)?;
     let validator = checks::validator(&request)?;
-    let private_dir = shared.home.process(&shared.owner).join(run_id.short());
     let mut job = Job::new(run_id, definition, request, env, private_dir)?;
     (job.usage_before, job.instructions_changed) = (earlier.carry.usage, earlier.instructions_changed);
     if let Some(rehearsal) = &rehearsal {

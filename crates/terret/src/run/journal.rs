@@ -142,8 +142,12 @@ impl Journal {
         (result.finish_reason, result.error) = (Some(FinishReason::StreamError), Some(error.clone()));
         // A small write may still fit. If not, the next process to look closes the run.
         let key = self.key;
-        if let Ok(last_seq) =
-            self.shared.store.writer.transact(move |connection| recovery::close(connection, key, error)).await
+        if let Ok(last_seq) = self
+            .shared
+            .store
+            .writer
+            .transact(move |connection| recovery::close(connection, key, FinishReason::StreamError, Some(error)))
+            .await
         {
             self.progress.send_modify(|progress| (progress.stored_seq, progress.failure) = (last_seq, None));
         }

@@ -17,7 +17,7 @@ mod turns;
 use std::{collections::VecDeque, net::TcpListener, sync::Arc};
 
 use terret_isolation::{Command, Isolator, Place, Site};
-use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunResult, Timestamp};
+use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError};
 use terret_vendors::{Job, dialect::TurnEnd};
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc},
@@ -27,16 +27,14 @@ use tokio::{
 use self::{approvals::Gate, budget::Spending, cli::Cli, journal::Journal};
 use crate::{
     Result, Run, RunHandle,
-    admission::{Admitted, stored_request},
+    admission::Admitted,
     control::{Envelope, Link},
     harness::Shared,
     home::{Scratch, write_private_file},
     lock,
     rehearsal::Rehearsal,
-    store::{Carry, NewRun, Summary, insert_run},
+    store::insert_run,
 };
-
-const TITLE_CHARACTERS: usize = 120;
 
 /// Why a run ends before it has completed.
 #[derive(Clone, Debug)]
@@ -90,38 +88,8 @@ pub(crate) async fn start(
     once: Option<String>,
     place: OwnedSemaphorePermit,
 ) -> Result<RunHandle> {
+    let (new_run, result, carry) = admitted.record(&shared.owner, once)?;
     let Admitted { mut job, isolator, rehearsal, validator, mask, .. } = admitted;
-    let request = &job.request;
-    let mut title = request.prompt.trim_start().lines().next().unwrap_or_default().to_owned();
-    let mut metadata = request.metadata.clone();
-    mask.text(&mut title);
-    metadata.values_mut().for_each(|value| mask.value(value));
-    let mut result = RunResult {
-        run_id: job.run_id.clone(),
-        vendor: request.vendor.clone(),
-        started_at: Timestamp::now(),
-        model: request.model.clone(),
-        vendor_session_id: job.session.clone(),
-        rehearsed: rehearsal.is_some(),
-        workdir: request.workdir.clone(),
-        title: title.chars().take(TITLE_CHARACTERS).collect(),
-        task_id: request.task_id.clone(),
-        metadata,
-        ..RunResult::default()
-    };
-    let carry =
-        Carry { usage: job.usage_before, rehearsed: rehearsal.as_ref().map(|rehearsal| rehearsal.progress.clone()) };
-    let new_run = NewRun {
-        id: job.run_id.clone(),
-        mode: request.mode,
-        vendor: job.vendor().to_owned(),
-        isolation: request.isolation.clone().unwrap_or_default().name().to_owned(),
-        started_at: result.started_at,
-        owner: shared.owner.clone(),
-        summary: Summary::new(&mut result, &carry)?,
-        request: stored_request(request, &mask)?,
-        once,
-    };
     let key = shared.store.writer.transact(move |connection| insert_run(connection, &new_run)).await?;
 
     let journal = Journal::new(shared.clone(), key, result, carry, mask);
@@ -211,6 +179,7 @@ impl Driver {
             isolation: request.isolation.clone().unwrap_or_default(),
             workdir: request.workdir.clone(),
             private_dir: self.job.private_dir.clone(),
+            lasting: false,
         };
         self.place = Some(
             self.isolator.enter(&site).await.map_err(|error| Stop::failed(ErrorKind::Isolation, error.to_string()))?,

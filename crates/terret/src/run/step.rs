@@ -105,18 +105,8 @@ impl Driver {
                 format!("`{model}` served the run, and is not in `allowed_models`"),
             ));
         }
-        let result = self.journal.result();
-        let is_known = match &fact {
-            Fact::Session(session) => result.vendor_session_id.as_ref() == Some(session),
-            Fact::Model(model) => result.model.as_ref() == Some(model),
-            Fact::Version(_) | Fact::PaidBy(_) => false,
-        };
-        match fact {
-            _ if is_known => {}
-            Fact::Session(session) => self.journal.edit().vendor_session_id = Some(session),
-            Fact::Model(model) => self.journal.edit().model = Some(model),
-            Fact::Version(version) => self.journal.edit().vendor_version = Some(version),
-            Fact::PaidBy(payer) => self.journal.edit().paid_by = Some(payer),
+        if crate::tally::learn(&mut self.journal.tally.result, fact) {
+            self.journal.edit();
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 pub use self::read::RunFilter;
 pub(crate) use self::{
-    read::{Stored, batches_of},
+    read::{Stored, batches_of, last_seq},
     records::{Carry, Entry, NewRun, Rehearsed, Summary, delete_runs, insert_run},
     writer::{Progress, Writer},
 };

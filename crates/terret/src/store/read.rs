@@ -196,6 +196,11 @@ impl Store {
     }
 }
 
+pub(crate) fn last_seq(connection: &Connection, key: i64) -> Result<u64> {
+    let mut query = connection.prepare_cached("SELECT coalesce(max(last_seq), 0) FROM batches WHERE run = ?")?;
+    Ok(query.query_row([key], |row| row.get::<_, i64>(0))? as u64)
+}
+
 /// The next page of one run's batches.
 pub(crate) fn batches_of(connection: &Connection, key: i64, after_seq: u64) -> Result<Vec<Batch>> {
     page(

@@ -14,6 +14,8 @@ pub(crate) struct Carry {
     /// All that the conversation has used.
     pub usage: Usage,
     pub rehearsed: Option<Rehearsed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terminal: Option<crate::session::Terminal>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

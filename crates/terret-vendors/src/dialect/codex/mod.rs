@@ -158,18 +158,13 @@ impl Codex {
             }
             out.push(Action::ModelCall);
         }
-        let (cache_read_tokens, cache_write_tokens) =
-            (last["cachedInputTokens"].count(), last["cacheWriteInputTokens"].count());
-        out.usage(Usage {
-            input_tokens: last["inputTokens"]
-                .count()
-                .saturating_sub(cache_read_tokens)
-                .saturating_sub(cache_write_tokens),
-            output_tokens: last["outputTokens"].count(),
-            cache_read_tokens,
-            cache_write_tokens,
-            ..Usage::default()
-        });
+        let count = |key: &str| last[key].count();
+        out.usage(Usage::from_prompt(
+            count("inputTokens"),
+            count("outputTokens"),
+            count("cachedInputTokens"),
+            count("cacheWriteInputTokens"),
+        ));
     }
 
     fn turn_completed(&mut self, turn: &Value, out: &mut Output) {

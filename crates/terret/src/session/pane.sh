@@ -1,0 +1,67 @@
+# The program of a session's one tmux pane. It does all that must happen while no Terret process is alive.
+cd "$TERRET_SESSION_DIR" || exit
+
+now() { date +%s.%N; }
+server() { "$TERRET_TMUX" -u -S tmux.sock "$@"; }
+
+case $1 in
+  record)
+    total=0
+    while [ "$total" -lt "$2" ] && size=$(dd bs=262144 count=1 2>/dev/null | tee -a output | wc -c) && [ "$size" -gt 0 ]; do
+      echo "$(now)" o $size >> times
+      total=$((total + size))
+    done
+    : > recorded
+    exec cat > /dev/null ;;
+  resized)
+    echo "$(now) r $2" >> times
+    exit ;;
+esac
+
+finish() {
+  # tmux has drawn all of the output once the recorder has got this mark.
+  printf '\033]2;terret-end\007'
+  tries=0
+  until [ -e recorded ] || [ $((tries += 1)) -gt 100 ] || tail -c 4096 output | grep -q terret-end; do sleep 0.02; done
+  server capture-pane -p -J > screen
+  rm -rf private
+  echo "$1" > ending
+  trap '' HUP
+  server kill-server
+  kill -s KILL 0
+}
+
+is_ready() {
+  server capture-pane -p > private/screen && grep -Eqf private/ready private/screen && ! grep -Eqf private/dialog private/screen
+}
+
+# Three looks in a row, since a dialog can follow the first sight of the input box.
+await_input() {
+  looks=0
+  while [ "$looks" -lt 3 ]; do
+    sleep 0.15
+    [ -d private ] || exit
+    if is_ready; then looks=$((looks + 1)); else looks=0; fi
+  done
+}
+
+type_first_prompt() {
+  await_input
+  server load-buffer -b first private/prompt \; paste-buffer -p -d -b first
+  sleep 0.5
+  # The pasted text may hide the box's own words, or quote a dialog's.
+  if ! grep -Eqf private/dialog private/prompt; then
+    while server capture-pane -p | grep -Eqf private/dialog; do sleep 0.15; done
+  fi
+  server send-keys Enter && : > prompted
+}
+
+# Keys are the CLI's to act on.
+trap : INT QUIT TSTP
+trap 'rm -rf private; exit' HUP
+: > output
+server pipe-pane -O "exec sh \"\$TERRET_SESSION_DIR/pane.sh\" record $2"
+if [ -s private/prompt ]; then type_first_prompt > /dev/null 2>&1 & else : > prompted; fi
+if [ "$3" -gt 0 ]; then { sleep "$3" && finish timeout; } 2> /dev/null & fi
+env -u TMUX -u TMUX_PANE -u TERRET_SESSION_DIR -u TERRET_TMUX sh private/command
+finish $? 2> /dev/null
