@@ -37,7 +37,11 @@ fn is_side(request: &Request) -> bool {
         Api::Anthropic | Api::Chat => {
             let is_probe = request.body["max_tokens"] == 1;
             let last_message = request.user_messages().next_back().into_iter().flatten();
-            is_probe || opens_with(request.system(), SYSTEM_OPENINGS) || opens_with(last_message, MESSAGE_OPENINGS)
+            // Claude Code gives a schema in this way only when it names a session.
+            is_probe
+                || request.body.pointer(SCHEMA_POINTERS[0]).is_some()
+                || opens_with(request.system(), SYSTEM_OPENINGS)
+                || opens_with(last_message, MESSAGE_OPENINGS)
         }
     }
 }

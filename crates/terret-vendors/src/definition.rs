@@ -132,6 +132,9 @@ pub struct OutputSpec {
     /// The cost in US dollars.
     #[serde(skip_serializing_if = "is_default")]
     pub cost_ptr: Option<String>,
+    /// The cost of the whole conversation so far, for a CLI that counts earlier runs too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub total_cost_ptr: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub model_ptr: Option<String>,
     /// The id that `resume_args` takes.
@@ -224,6 +227,7 @@ impl OutputSpec {
             ("result_ptr", &self.result_ptr),
             ("usage_ptr", &self.usage_ptr),
             ("cost_ptr", &self.cost_ptr),
+            ("total_cost_ptr", &self.total_cost_ptr),
             ("model_ptr", &self.model_ptr),
             ("session_ptr", &self.session_ptr),
             ("num_turns_ptr", &self.num_turns_ptr),
@@ -292,7 +296,7 @@ impl Definition {
             (Rehearsal, self.rehearsal.is_some()),
             (Usage, output.usage_ptr.is_some() || emits(Emit::Usage) || emits(Emit::TotalUsage)),
             (Turns, emits(Emit::Usage)),
-            (Cost, output.cost_ptr.is_some() || maps("cost_usd")),
+            (Cost, output.cost_ptr.is_some() || output.total_cost_ptr.is_some() || maps("cost_usd")),
             (Deltas, emits(Emit::Text)),
             (Retries, emits(Emit::Retry)),
             (Denials, maps("denied")),
@@ -384,7 +388,22 @@ impl Definition {
             let is_command = pair[0].to_string().starts_with('-') && pair[0].to_string().ends_with('c');
             is_shell && is_command && pair[1].placeholders().next().is_some()
         };
+        let is_near_miss = |template: &Template| {
+            let source = template.to_string();
+            let braced = source.match_indices('{').filter(|(at, _)| !source[..*at].ends_with(['$', '{']));
+            let words = braced.filter_map(|(at, _)| Some(source[at + 1..].split_once('}')?.0));
+            let is_near = |word: &str| {
+                Placeholder::ALL
+                    .iter()
+                    .any(|(_, name)| word != *name && word.trim().to_lowercase().replace('-', "_") == *name)
+            };
+            words.into_iter().any(is_near)
+        };
         let found = [
+            (
+                self.templates().any(is_near_miss),
+                "some braces look like a placeholder but stay text; its name has only lower-case letters and `_`",
+            ),
             (
                 in_argv(Placeholder::Prompt),
                 "`{prompt}` in argv shows the prompt to other users of the machine and limits it to 128 KiB; \

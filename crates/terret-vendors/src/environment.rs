@@ -62,6 +62,12 @@ impl Environment {
         self.get(variable).filter(|path| !path.is_empty()).map_or_else(|| self.home().join(default), PathBuf::from)
     }
 
+    /// No shell reads a definition, and a folder called `~` is never what was meant.
+    pub fn expand_home(&self, path: &str) -> String {
+        path.strip_prefix("~/")
+            .map_or_else(|| path.to_owned(), |rest| self.home().join(rest).to_string_lossy().into_owned())
+    }
+
     pub(crate) fn home(&self) -> PathBuf {
         self.get("HOME").unwrap_or("/").into()
     }

@@ -156,7 +156,9 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
     let cwd = definition.cwd.as_ref().and_then(|cwd| cwd.render(or_empty));
     launch.cwd = cwd.map_or_else(|| job.workdir().to_owned(), |cwd| job.workdir().join(cwd));
     for (name, template) in definition.env.iter().filter(|(name, _)| !request.env.contains_key(*name)) {
-        template.render(value).into_iter().for_each(|text| launch.env.set(name, text));
+        template.render(value).into_iter().for_each(|text| {
+            launch.env.set(name, if template.to_string().starts_with('~') { job.env.expand_home(&text) } else { text })
+        });
     }
     launch.env.set("PWD", launch.cwd.to_string_lossy());
     launch.env.set("TERRET_RUN_ID", &job.run_id.0);

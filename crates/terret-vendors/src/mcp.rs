@@ -22,6 +22,15 @@ pub(crate) fn check(profile: &Profile) -> Result<(), Refusal> {
                 "`args` and `env` go with `command`"
             }
             (None, Some(url)) if !is_web(url) => "its `url` must begin with http:// or https://",
+            _ if server
+                .command
+                .iter()
+                .chain(&server.url)
+                .chain(&server.args)
+                .any(|text| variables_in(text).next().is_some()) =>
+            {
+                "`${NAME}` goes only in `env` and `headers`, which other users of the machine cannot see"
+            }
             _ => continue,
         };
         return Err(Refusal::new("project.toolsets.mcp_servers", format!("{:?}: {fault}", server.name)));

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::Read,
+    io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
@@ -29,6 +29,17 @@ pub(crate) fn find(job: &Job, names: &[impl AsRef<Path>]) -> Vec<PathBuf> {
 pub(crate) fn instruction_files(job: &Job, names: &[&str]) -> Vec<PathBuf> {
     let first = |dir: &Path| names.iter().map(|name| dir.join(name)).find(|path| path.is_file());
     directories(job).into_iter().filter_map(first).collect()
+}
+
+/// Whether some tracked path ends so. Git's index tells without a walk of the tree.
+pub(crate) fn tracks(job: &Job, ending: &str) -> bool {
+    let dot_git = directories(job)[0].join(".git");
+    let linked = std::fs::read_to_string(&dot_git)
+        .ok()
+        .and_then(|text| Some(PathBuf::from(text.strip_prefix("gitdir:")?.trim())));
+    let index = linked.map_or(dot_git.join("index"), |dir| dot_git.with_file_name("").join(dir).join("index"));
+    let entries = File::open(index).into_iter().flat_map(|file| BufReader::new(file).split(0).map_while(Result::ok));
+    entries.into_iter().any(|entry| entry.ends_with(ending.as_bytes()))
 }
 
 /// The text of instruction files, for a CLI that would not read them itself.

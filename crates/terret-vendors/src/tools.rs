@@ -30,6 +30,9 @@ pub enum Verdict {
 #[derive(Clone, Debug)]
 pub struct ToolPolicy {
     access: Option<Access>,
+    /// What `allow` and the toolsets name.
+    explicit: Vec<ToolRef>,
+    /// Those, and what `allowed_tools` names.
     approved: Vec<ToolRef>,
     /// If given, no other tool exists.
     only: Option<Vec<ToolRef>>,
@@ -47,6 +50,7 @@ impl ToolPolicy {
         let portable = || McpNaming { prefix: "mcp__".into(), separator: "__".into() };
         let mut policy = Self {
             access: request.access,
+            explicit: Vec::new(),
             approved: Vec::new(),
             only: None,
             known: definition.tools.clone(),
@@ -95,7 +99,8 @@ impl ToolPolicy {
             let message = format!("`{}` can change things, and the access level is read_only", request.allow[index]);
             return Err(Refusal::new("allow", message).hint("use the access level `edit`"));
         }
-        policy.approved = [allow, from_toolsets, only.clone()].concat();
+        policy.explicit = [allow, from_toolsets].concat();
+        policy.approved = [&policy.explicit[..], &only].concat();
         policy.only = (!only.is_empty()).then_some(only);
         Ok(policy)
     }
@@ -109,12 +114,20 @@ impl ToolPolicy {
     }
 
     pub fn verdict(&self, name: &str, kind: ToolKind) -> Verdict {
-        let approves = |entry: &ToolRef| {
-            self.names(entry, name, kind) && !matches!(entry, ToolRef::Name(rule) if rule.contains('('))
-        };
+        let is_whole = |entry: &&ToolRef| !matches!(entry, ToolRef::Name(rule) if rule.contains('('));
+        let is_in = |entries: &[ToolRef]| entries.iter().filter(is_whole).any(|entry| self.names(entry, name, kind));
+        // A CLI asks about these only outside the working directory, and narrowing the tools must not open that.
+        let is_confined = matches!(kind, ToolKind::Read | ToolKind::Search | ToolKind::Edit);
         match self.barred(name, kind) {
             Some(reason) => Verdict::Deny(reason.into()),
-            None if self.access == Some(Access::Full) || self.approved.iter().any(approves) => Verdict::Allow,
+            None if self.only.as_deref().is_some_and(|only| !is_in(only)) => {
+                Verdict::Deny("The call matches no pattern of the run's allowed_tools.".into())
+            }
+            None if self.access == Some(Access::Full)
+                || is_in(if is_confined { &self.explicit } else { &self.approved }) =>
+            {
+                Verdict::Allow
+            }
             None => Verdict::Open,
         }
     }
@@ -253,7 +266,8 @@ impl ToolPolicy {
             return Ok(ToolRef::Kind(kind));
         }
         let name = if takes_patterns && entry.ends_with(')') { without_pattern(entry) } else { entry };
-        if self.known().any(|(known, _)| known == name) {
+        // An empty list means no restriction, so "no tools" needs a word.
+        if entry == "none" || self.known().any(|(known, _)| known == name) {
             return Ok(ToolRef::Name(entry.to_owned()));
         }
         let portable = entry.strip_prefix("mcp__").map(|rest| rest.split_once("__").unwrap_or((rest, "*")));

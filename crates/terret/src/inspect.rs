@@ -62,7 +62,7 @@ impl Harness {
 
     /// Where a vendor's program is, if it is installed.
     pub fn program(&self, definition: &Definition) -> Option<PathBuf> {
-        which::which_in(definition.program_name(), self.shared.env.get("PATH"), ".").ok()
+        which::which_in(self.shared.env.expand_home(&definition.program_name()), self.shared.env.get("PATH"), ".").ok()
     }
 
     /// Every vendor, with its version if it is installed.

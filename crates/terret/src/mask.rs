@@ -44,6 +44,9 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
 
 impl Mask {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
+        // Stderr and terminals take a secret of several lines, such as a private key, one line at a time.
+        let lines = |text: &'a str| text.lines().filter(|line| line.len() >= 16 && !line.starts_with("-----"));
+        let secrets = secrets.into_iter().flat_map(|text| lines(text).chain([text]));
         let long_enough =
             secrets.into_iter().map(str::trim).filter(|text| text.len() as u64 >= limits::SECRET_MIN_BYTES);
         // A tool may print a secret inside JSON of its own.

@@ -74,6 +74,10 @@ impl Tally {
         true
     }
 
+    pub fn has_open_tools(&self) -> bool {
+        !self.open_tools.is_empty()
+    }
+
     /// An ending for each call that has none.
     pub fn unfinished_tools(&self) -> Vec<EventBody> {
         let mut open: Vec<(u64, &String)> = self.open_tools.iter().map(|(id, (seq, ..))| (*seq, id)).collect();

@@ -14,6 +14,9 @@ use terret::{Answer, EventBody, Request, Run};
 
 use crate::render::{one_line, say, transcript::Transcript};
 
+/// The terminal's own line editor drops what follows this many bytes.
+const LONGEST_LINE: usize = 4095;
+
 /// A background job that read the terminal would be stopped, and its run with it.
 pub fn is_attended() -> bool {
     stderr().is_terminal() && tcgetpgrp(stdin()).is_ok_and(|group| group == rustix::process::getpgrp())
@@ -71,13 +74,18 @@ impl Keyboard {
     /// The line that answers the prompt, or `None` for Ctrl-D. Nothing is read while nothing is asked.
     pub async fn line(&mut self) -> Option<String> {
         while self.is_prompted {
-            // A blocking read could not be given up when the question is answered from another shell.
-            let is_ready = poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], Some(&Default::default()))
-                .is_ok_and(|ready| ready > 0);
-            if is_ready && is_attended() {
-                let mut line = [0; 4096];
-                let length = rustix::io::read(stdin(), &mut line).ok().filter(|length| *length > 0)?;
-                return Some(String::from_utf8_lossy(&line[..length]).trim().to_owned());
+            if let Some(mut text) = is_attended().then(read_line).flatten() {
+                // The lines of a paste are all there at once, and are one message.
+                while let Some(more) =
+                    self.questions.is_empty().then(read_line).flatten().filter(|more| !more.is_empty())
+                {
+                    text += &more;
+                }
+                if text.lines().all(|line| line.len() < LONGEST_LINE) {
+                    return Some(text.trim().to_owned()).filter(|_| !text.is_empty());
+                }
+                say("The terminal has cut a line of that, so it was not sent. `terret send RUN -` takes any length.");
+                return Some(String::new());
             }
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
@@ -103,6 +111,15 @@ impl Keyboard {
         };
         outcome.unwrap_or_else(|error| say(one_line(&error.to_string(), 400)));
     }
+}
+
+/// A line if one is waiting, or an empty text for Ctrl-D. A blocking read could not be given up when a question is
+/// answered from another shell.
+fn read_line() -> Option<String> {
+    poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], Some(&Default::default())).ok().filter(|ready| *ready > 0)?;
+    let mut line = [0; LONGEST_LINE + 1];
+    let length = rustix::io::read(stdin(), &mut line).unwrap_or(0);
+    Some(String::from_utf8_lossy(&line[..length]).into_owned())
 }
 
 fn parse_answer(line: &str) -> Option<Answer> {

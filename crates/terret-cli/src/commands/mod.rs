@@ -9,7 +9,7 @@ mod setup;
 mod steer;
 
 use clap::CommandFactory;
-use terret::{Answer, Decision, Harness};
+use terret::{Answer, Config, Decision, Harness};
 
 use crate::{
     args::{Cli, Command},
@@ -18,34 +18,41 @@ use crate::{
 };
 
 pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
-    let builder = config.iter().fold(Harness::builder(), |builder, path| builder.config_file(path));
+    let builder = || config.iter().fold(Harness::builder(), |builder, path| builder.config_file(path));
+    // A slip in the configuration must not keep anyone from seeing or stopping a run.
+    let store = || builder().open().or_else(|_| Harness::builder().config(Config::default()).open());
     match command {
-        Command::Run(args) => return run::run(&builder.open()?, &args).await,
-        Command::Demo { vendor } => return demo::demo(&builder.open()?, vendor).await,
+        Command::Run(args) => return run::run(&builder().open()?, &args).await,
+        Command::Demo { vendor } => return demo::demo(&builder().open()?, vendor).await,
         Command::Send { run, text, no_wait, format } => {
-            return steer::send(&builder.open()?, &run.run, text, no_wait, format).await;
+            return steer::send(&store()?, &run.run, text, no_wait, format).await;
         }
-        Command::Session(command) => return session::dispatch(&builder.open()?, command).await,
-        Command::Runs(args) => history::runs(&builder.open()?, args).await?,
-        Command::Show { run, format } => history::show(&builder.open()?, &run.run, format).await?,
+        Command::Session(command @ session::Command::Start { .. }) => {
+            return session::dispatch(&builder().open()?, command).await;
+        }
+        Command::Session(command) => return session::dispatch(&store()?, command).await,
+        Command::Runs(args) => history::runs(&store()?, args).await?,
+        Command::Show { run, format } => history::show(&store()?, &run.run, format).await?,
         Command::Logs { run, follow, after, output } => {
-            history::logs(&builder.open()?, &run.run, follow, after, output).await?
+            history::logs(&store()?, &run.run, follow, after, output).await?
         }
-        Command::Prune(args) => history::prune(&builder.open()?, &args).await?,
-        Command::Cancel(name) => steer::cancel(&builder.open()?, &name.run).await?,
-        Command::Close(name) => steer::close(&builder.open()?, &name.run).await?,
-        Command::Interrupt(name) => builder.open()?.find(&name.run).await?.interrupt().await?,
+        Command::Prune(args) => history::prune(&store()?, &args).await?,
+        Command::Cancel(name) => steer::cancel(&store()?, &name.run).await?,
+        Command::Close(name) => steer::close(&store()?, &name.run).await?,
+        Command::Interrupt(name) => store()?.find(&name.run).await?.interrupt().await?,
         Command::Approve { question, for_run } => {
             let answer = if for_run { Answer::allow_for_run() } else { Answer::allow() };
-            steer::answer(&builder.open()?, question, answer).await?;
+            steer::answer(&store()?, question, answer).await?;
         }
         Command::Deny { question, reason } => {
-            steer::answer(&builder.open()?, question, Answer { decision: Decision::Deny, reason }).await?
+            steer::answer(&store()?, question, Answer { decision: Decision::Deny, reason }).await?
         }
-        Command::Vendors(format) => setup::vendors(&builder.open()?, format).await?,
-        Command::Check { file } => setup::check(&file.into_iter().fold(builder, terret::Builder::config_file).open()?)?,
+        Command::Vendors(format) => setup::vendors(&builder().open()?, format).await?,
+        Command::Check { file } => {
+            setup::check(&file.into_iter().fold(builder(), terret::Builder::config_file).open()?)?
+        }
         Command::Import { file } => setup::import(&file)?,
-        Command::Project(args) => setup::project(&builder.open()?, &args)?,
+        Command::Project(args) => setup::project(&builder().open()?, &args)?,
         Command::Schema { of } => setup::schema(of)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

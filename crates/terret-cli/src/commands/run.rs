@@ -28,6 +28,7 @@ pub async fn run(harness: &Harness, args: &RunArgs) -> Outcome {
     let in_own_words = |error| args.in_own_words(error);
     let mut request = args.to_request(harness, Mode::Headless)?;
     if args.approvals.is_none()
+        && args.request.is_none()
         && args.output == Output::Text
         && keyboard::is_attended()
         && can_ask(harness, &request).await
@@ -38,11 +39,22 @@ pub async fn run(harness: &Harness, args: &RunArgs) -> Outcome {
         show_plan(&harness.dry_run(request).map_err(in_own_words)?, args.output)?;
         return Ok(status::COMPLETED);
     }
+    let was_warned = warn_of_unread_input();
     let result = watch(harness, request, args.output).await.map_err(|failure| match failure {
         Failure::Library(error) => Failure::Library(in_own_words(error)),
         other => other,
     })?;
+    let _ = was_warned || warn_of_unread_input();
     Ok(exit_status(result.finish_reason))
+}
+
+/// Beside a prompt, stdin is left alone, as a loop in a shell needs. Whoever piped something in expects otherwise.
+fn warn_of_unread_input() -> bool {
+    let is_waiting = !io::stdin().is_terminal() && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0);
+    if is_waiting {
+        say("note: what is on stdin is not part of the prompt; to send it, give no prompt or \"-\"");
+    }
+    is_waiting
 }
 
 pub fn exit_status(reason: Option<FinishReason>) -> u8 {
@@ -59,6 +71,13 @@ pub async fn watch(harness: &Harness, request: Request, output: Output) -> Resul
     let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
     let signals = kinds.into_iter().filter(|kind| *kind != SignalKind::hangup() || !keyboard::ignores_hangup());
     let signals = signals.map(signal).collect::<io::Result<Vec<_>>>()?;
+    // The CLI has a session of its own, so it would work on with nobody to keep its limits.
+    let mut suspended = signal(SignalKind::from_raw(rustix::process::Signal::TSTP.as_raw()))?;
+    tokio::spawn(async move {
+        while suspended.recv().await.is_some() {
+            say("\nA run cannot be suspended. Ctrl-C cancels it.");
+        }
+    });
     let handle = harness.start(request).await?;
     let run = Run::clone(&handle);
     tokio::spawn(cancel_on_signal(run.clone(), signals));

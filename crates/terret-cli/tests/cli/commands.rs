@@ -177,3 +177,19 @@ fn vendors_says_what_is_installed_and_how_to_get_the_rest() {
 fn completions_name_the_commands() {
     assert!(World::new().terret(&["completions", "bash"]).ok().contains("--idle-timeout"));
 }
+
+#[test]
+fn a_broken_configuration_does_not_keep_a_run_from_being_stopped() {
+    let world = plain("sleep 600");
+    let running = world.spawn(&["run", "child", "Go."]);
+    let id = world.await_run(|run| run["status"] == "running");
+    world.configure("oops");
+    world.terret(&["cancel", &id]).ok();
+    assert_eq!(running.wait().status, Some(130));
+}
+
+#[test]
+fn input_beside_a_prompt_is_not_dropped_in_silence() {
+    let ran = plain("cat").terret_with_stdin(&["run", "child", "the prompt"], b"a diff");
+    assert!(ran.stderr.contains("stdin is not part of the prompt") && ran.stdout == "the prompt\n", "{ran:?}");
+}

@@ -167,3 +167,10 @@ fn antigravity_runs_through_a_stand_in() {
     let unknown = world.file("request.toml", "resume_session = 'other'");
     world.run(&["antigravity", "Hello.", "--request", &unknown]).failed(1, "resume", "other");
 }
+
+#[test]
+fn a_tilde_is_the_home_and_a_near_placeholder_is_pointed_out() {
+    let world = World::with_child("stdin = '{prompt}'\nenv = { DIR = '~/x', NEAR = '{System-File}' }", "echo $DIR");
+    world.run(&["child", "Go."]).completed(&format!("{}/home/x", world.root.display()));
+    assert!(world.terret(&["check"]).stderr.contains("look like a placeholder"));
+}

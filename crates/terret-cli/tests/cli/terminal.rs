@@ -60,7 +60,9 @@ fn a_conversation_reads_typed_messages() {
     terminal.await_text(">");
     terminal.tmux("send-keys hello Enter");
     terminal.await_text("One.\n>");
-    terminal.tmux("send-keys again Enter");
+    terminal.tmux("send-keys C-z");
+    terminal.await_text("cannot be suspended");
+    terminal.tmux("send-keys two Enter lines Enter");
     terminal.await_text("Two.\n>");
     terminal.tmux("send-keys C-d");
     assert!(terminal.await_text("exit status 0").contains("380 tokens"));

@@ -20,6 +20,9 @@ const REPOSITORY_SETTINGS: [&str; 6] = [
 /// Background work would keep the CLI alive after its result, and `@path` would pull in any file past every permission.
 const HEADLESS_SWITCHES: [&str; 2] = ["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "CLAUDE_CODE_DISABLE_FILE_MENTIONS"];
 
+/// The CLI loads these files itself only together with the repository's settings.
+const NESTED_INSTRUCTIONS: &str = "Some folders of this repository have a CLAUDE.md of their own. Read and follow it before you work in such a folder.";
+
 pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Result<Vec<String>, Refusal> {
     let request = &job.request;
     let mut arguments = permissions(job, launch);
@@ -36,10 +39,12 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
         arguments.extend(instruction_dirs(job, launch).into_iter().map(|dir| option("--add-dir", dir)));
         launch.env.set("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1");
     }
+    let reminder = (!job.is_trusted() && repository::tracks(job, "/CLAUDE.md")).then_some(NESTED_INSTRUCTIONS);
+    let instructions = profile::paragraphs([instructions, reminder.unwrap_or_default()].map(str::to_owned));
     if !instructions.is_empty() {
         arguments.push(option("--append-system-prompt-file", launch.file("instructions.md", instructions)));
     }
-    if job.session.is_some() && job.instructions_changed {
+    if job.session.is_some() {
         arguments.push(option("--system-prompt-snapshot", "off"));
     }
     if profile::has_skills(&request.project) {
@@ -62,11 +67,14 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
         let left = micro_usd as f64 / 1e6 - job.spent.cost_usd.unwrap_or(0.0);
         arguments.push(option("--max-budget-usd", format!("{:.6}", left.max(1e-6))));
     }
-    // The schema becomes a tool's input, which must be an object.
-    let schema = request.schema.as_ref().filter(|schema| schema["type"] == "object");
-    let schema = schema.map(|schema| option("--json-schema", schema));
+    let schema =
+        request.schema.as_ref().and_then(super::schema::for_claude).map(|schema| option("--json-schema", schema));
     let schema = schema.filter(|argument| argument.len() as u64 <= limits::ARGUMENT_BYTES);
     launch.takes_schema = schema.is_some();
+    if launch.takes_schema {
+        // The first try and one repair, in place of its own five.
+        launch.env.set("MAX_STRUCTURED_OUTPUT_RETRIES", "2");
+    }
     arguments.extend(schema);
     Ok(arguments)
 }
@@ -74,7 +82,9 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
 /// `full` is `acceptEdits` with every question allowed, because the bypass mode is refused to root.
 fn permissions(job: &Job, launch: &mut Launch) -> Vec<String> {
     let tools = &job.tools;
-    let mut arguments = vec![option("--permission-mode", if job.is_read_only() { "manual" } else { "acceptEdits" })];
+    // `acceptEdits` also lets commands such as `touch` and `rm` through.
+    let edits = tools.known().any(|(name, kind)| kind == ToolKind::Edit && tools.barred(name, kind).is_none());
+    let mut arguments = vec![option("--permission-mode", if edits { "acceptEdits" } else { "manual" })];
     // Nobody can answer it, and plan mode and worktrees would change the terms of the run.
     let mut removed = vec!["AskUserQuestion".to_owned(), "EnterPlanMode".into(), "ExitPlanMode".into()];
     removed.retain(|_| !job.is_interactive());
@@ -103,7 +113,7 @@ fn permissions(job: &Job, launch: &mut Launch) -> Vec<String> {
         let allowed = tools
             .spelled_out()
             .into_iter()
-            .filter(|name| name != "mcp")
+            .filter(|name| name != "mcp" && tools.approves(name))
             .chain(servers.filter(|all| tools.approves(all)));
         arguments.extend(allowed.map(|name| option("--allowed-tools", name)));
     }
@@ -138,6 +148,12 @@ fn instruction_dirs(job: &Job, launch: &mut Launch) -> Vec<String> {
     for dir in job.workdir().ancestors() {
         let present = |name: &str| Some(dir.join(name)).filter(|path| path.is_file() && *path != users_own);
         let own: Vec<PathBuf> = ["CLAUDE.md", ".claude/CLAUDE.md"].into_iter().filter_map(present).collect();
+        if dir != job.workdir() && dir != job.env.home() {
+            let rules = walkdir::WalkDir::new(dir.join(".claude/rules")).sort_by_file_name().into_iter().flatten();
+            files.extend(
+                rules.map(walkdir::DirEntry::into_path).filter(|path| path.extension().is_some_and(|end| end == "md")),
+            );
+        }
         files.extend(present("CLAUDE.local.md"));
         files.extend(present("AGENTS.md").filter(|_| own.is_empty()));
         files.extend(own.into_iter().filter(|_| dir != job.workdir()));

@@ -1,7 +1,5 @@
 //! Codex. All but its skills travel in the app-server's own messages.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Map, Value, json};
 use terret_protocol::{Access, Refusal, ToolKind, limits};
 
@@ -17,7 +15,7 @@ pub(super) fn prepare(job: &Job, _instructions: &str, launch: &mut Launch) -> Re
         return super::codex_terminal::prepare(job, launch);
     }
     launch.skills(job, SKILLS)?;
-    launch.takes_schema = job.request.schema.as_ref().is_some_and(is_strict_object);
+    launch.takes_schema = job.request.schema.as_ref().and_then(super::schema::for_codex).is_some();
     Ok(Vec::new())
 }
 
@@ -55,7 +53,7 @@ impl Thread {
         Ok(Self {
             instructions,
             skills_root: profile::has_skills(&job.request.project).then_some(skills_root),
-            schema: job.request.schema.clone().filter(is_strict_object),
+            schema: job.request.schema.as_ref().and_then(super::schema::for_codex),
             trust_level,
         })
     }
@@ -143,45 +141,4 @@ fn servers(job: &Job, user: &Value) -> Map<String, Value> {
         }
     }
     servers
-}
-
-/// Codex sends a schema as strict, and the API refuses one with optional properties or open objects.
-fn is_strict_object(schema: &Value) -> bool {
-    schema["type"] == "object" && is_strict(schema)
-}
-
-fn is_strict(schema: &Value) -> bool {
-    const UNDERSTOOD: [&str; 14] = [
-        "type",
-        "properties",
-        "required",
-        "additionalProperties",
-        "items",
-        "enum",
-        "const",
-        "anyOf",
-        "$ref",
-        "$defs",
-        "$schema",
-        "title",
-        "description",
-        "pattern",
-    ];
-    let Some(keys) = schema.as_object().map(Map::keys) else { return false };
-    let members = |key: &str| schema[key].as_object().into_iter().flatten();
-    let listed = |key: &str| schema[key].as_array().into_iter().flatten();
-    let required: BTreeSet<&str> = listed("required").filter_map(Value::as_str).collect();
-    let is_object = schema["type"] == "object" || listed("type").any(|kind| kind == "object");
-    let is_closed = schema["additionalProperties"] == false
-        && members("properties").all(|(name, _)| required.contains(name.as_str()));
-    let is_typed = ["type", "anyOf", "$ref"].iter().any(|key| schema.get(key).is_some());
-    let mut children = members("properties")
-        .chain(members("$defs"))
-        .map(|(_, child)| child)
-        .chain(listed("anyOf"))
-        .chain(schema.get("items"));
-    keys.into_iter().all(|key| UNDERSTOOD.contains(&key.as_str()))
-        && is_typed
-        && (!is_object || is_closed)
-        && children.all(is_strict)
 }

@@ -79,6 +79,10 @@ fn rules(job: &Job) -> Vec<Value> {
         rules.extend(
             tools.known().filter(|(name, _)| !remaining.contains(name)).map(|(name, _)| rule(name, "deny", 150)),
         );
+        // They never leave the working directory.
+        let is_confined =
+            |name: &&&str| matches!(tools.kind_of(name), ToolKind::Read | ToolKind::Search | ToolKind::Edit);
+        rules.extend(remaining.iter().filter(is_confined).map(|name| rule(name, "allow", 150)));
         for server in named_servers(job) {
             let Some(kept) = tools.remaining_of(server) else { continue };
             rules.push(for_server(server, "*", "deny", 150));

@@ -7,6 +7,7 @@ mod codex_terminal;
 pub(crate) mod copilot;
 mod gemini;
 pub(crate) mod opencode;
+mod schema;
 
 use terret_protocol::{Access, Refusal};
 

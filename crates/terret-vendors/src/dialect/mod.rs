@@ -29,6 +29,11 @@ pub trait Dialect: Send {
         false
     }
 
+    /// Its calls' tokens come without a cost, which follows when the turn ends. So none is estimated.
+    fn reports_cost_late(&self) -> bool {
+        false
+    }
+
     /// The CLI has started. The first message may be a long time coming.
     fn start(&mut self, _out: &mut Output) {}
 

@@ -12,6 +12,8 @@ pub enum Action {
     NewReply,
     /// The main agent has called its model once more.
     ModelCall,
+    /// For a CLI that reports a call only after its tools have run: the call had tools, so another follows.
+    CallsAgain,
     /// Tokens of this turn that no `usage` event holds yet. They count against the budget.
     Unsettled(u64),
     Learn(Fact),

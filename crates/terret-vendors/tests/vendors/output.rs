@@ -31,7 +31,7 @@ fn plain_output_is_the_answer() {
     let cases: [(&str, &[&str], &str, Option<Value>); 7] = [
         ("", &["one", "", "two", ""], "one\n\ntwo", None),
         ("", &["[not json"], "[not json", None),
-        ("", &["\u{feff}{", r#""a": 1}"#], r#"{"a":1}"#, Some(json!({"a": 1}))),
+        ("", &["\u{feff}{", r#""a": 1}"#], "{\n\"a\": 1}", Some(json!({"a": 1}))),
         ("output.format = 'text'", &[r#"{"a": 1}"#], r#"{"a": 1}"#, None),
         ("output.result_ptr = '/a'", &[r#"{"a": "hi"}"#], "hi", None),
         ("output.result_ptr = '/a'", &[r#"{"a": "half \ud83d, whole \ud83d\ude00"}"#], "half \u{fffd}, whole 😀", None),

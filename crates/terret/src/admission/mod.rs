@@ -4,7 +4,7 @@ mod checks;
 mod resume;
 mod secrets;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use terret_isolation::Isolator;
 use terret_protocol::{Isolation, Mode, Refusal, Request, RunId, RunResult, Timestamp};
@@ -24,6 +24,7 @@ pub(crate) struct Admitted {
     pub rehearsal: Option<Rehearsal>,
     pub validator: Option<jsonschema::Validator>,
     pub mask: Mask,
+    secret_names: Vec<String>,
     /// How the CLI would start now. A run plans again when its turn comes.
     pub launch: Launch,
 }
@@ -55,6 +56,7 @@ impl Admitted {
         let carry = Carry {
             usage: job.usage_before,
             rehearsed: rehearsal.as_ref().map(|rehearsal| rehearsal.progress.clone()),
+            secret_names: self.secret_names.clone(),
             terminal: None,
         };
         let new_run = NewRun {
@@ -113,6 +115,10 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
             request.model = request.model.or_else(|| definition.rehearsal.as_ref()?.model.clone());
         }
     }
+    // A rehearsal has another home.
+    if let Some(program) = definition.program.clone().filter(|program| program.starts_with('~')) {
+        Arc::make_mut(&mut definition).program = Some(shared.env.expand_home(&program));
+    }
     let inherited =
         rehearsal.as_ref().map_or_else(|| shared.env.clone(), |rehearsal| rehearsal.environment(&shared.env));
     let env = secrets::environment(&shared.env, inherited, &request)?;
@@ -130,8 +136,10 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
     if !launch.cwd.is_dir() {
         return Err(Refusal::new("cwd", format!("{} is not a directory", launch.cwd.display())).into());
     }
-    let mask = secrets::mask(&shared.env, &job, &launch);
-    Ok(Admitted { job, isolator, rehearsal, validator, mask, launch })
+    let secret_names: BTreeSet<String> = secrets::named_in(&job.request).chain(earlier.carry.secret_names).collect();
+    let secret_names = Vec::from_iter(secret_names);
+    let mask = secrets::mask(&shared.env, &job, &launch, &secret_names);
+    Ok(Admitted { job, isolator, rehearsal, validator, mask, secret_names, launch })
 }
 
 /// The path of the launch's program on this machine.

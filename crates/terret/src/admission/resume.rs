@@ -64,8 +64,9 @@ fn take_over(request: &mut Request, earlier: &Stored, before: Request) -> Result
         return Err(Refusal::new(*field, format!("that of run {} held a secret, which was not stored", id.short()))
             .hint("give it again; a secret that is written as ${NAME} can be inherited"));
     }
-    // Approvals belong to the access level that they were given with.
-    if request.access != Some(Access::ReadOnly) || before.access == request.access {
+    // Approvals do not outlast a request for less.
+    let is_lowered = request.access == Some(Access::ReadOnly) && before.access != request.access;
+    if !is_lowered && request.allowed_tools.is_empty() && request.project.policy.allowed_tools.is_empty() {
         fill(&mut request.allow, before.allow);
     }
     fill(&mut request.vendor, before.vendor);

@@ -37,24 +37,36 @@ pub(super) fn environment(host: &Environment, mut env: Environment, request: &Re
     Ok(env)
 }
 
-pub(super) fn mask(host: &Environment, job: &Job, launch: &Launch) -> Mask {
+pub(super) fn mask(host: &Environment, job: &Job, launch: &Launch, by_name: &[String]) -> Mask {
     let request = &job.request;
-    let referenced: Vec<&str> = server_values(request).flat_map(|(_, value)| variables_in(value)).collect();
-    let is_secret = |name: &str| {
-        let is_key = job.definition.key_names().iter().any(|key| key == name);
-        is_key || is_secret_name(name) || referenced.contains(&name) || request.env.get(name) == Some(&None)
-    };
-    let variables =
-        launch.env.iter().chain(host.iter()).filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+    let is_named = |name: &str| job.definition.key_names().iter().chain(by_name).any(|named| named == name);
+    // A development password such as `postgres` is also a word, which masking would take out of every answer.
+    let is_word = |value: &str| value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_lowercase());
     // A variable such as `SSH_KEY` often holds only the path of a secret.
     let is_path =
         |value: &str| value.starts_with('/') && value.split(':').any(|path| std::path::Path::new(path).exists());
-    let of_variables = variables.filter(|(name, value)| is_secret(name) && !is_path(value)).map(|(_, value)| value);
+    let variables =
+        launch.env.iter().chain(host.iter()).filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+    let of_variables = variables.flat_map(|(name, value)| {
+        let is_secret = (is_named(name) || (is_secret_name(name) && !is_word(value))) && !is_path(value);
+        is_secret.then_some(value).into_iter().chain(password_in(value).filter(|password| !is_word(password)))
+    });
     let written_out =
         server_values(request).filter(|(name, value)| is_secret_name(name) && variables_in(value).next().is_none());
     // `Bearer TOKEN` holds a secret that can also appear alone.
     let written_out = written_out.flat_map(|(_, value)| [value.as_str(), value.rsplit(' ').next().unwrap_or_default()]);
     Mask::new(of_variables.chain(written_out))
+}
+
+/// The variables that the request passes by name, which makes them secrets.
+pub(super) fn named_in(request: &Request) -> impl Iterator<Item = String> {
+    let passed = request.env.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.as_str());
+    passed.chain(server_values(request).flat_map(|(_, value)| variables_in(value))).map(str::to_owned)
+}
+
+fn password_in(url: &str) -> Option<&str> {
+    let authority = url.split_once("://")?.1.split('/').next()?;
+    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
 }
 
 /// The request as JSON, with variables by name alone and every known secret masked.

@@ -23,8 +23,7 @@ impl Spending {
 
 impl Driver {
     pub(super) fn spend(&mut self, mut usage: Usage) {
-        // A vendor that keeps its own money budget gives the true cost when the turn ends.
-        if usage.cost_usd.is_none() && !self.job.can(Capability::MoneyBudget) {
+        if usage.cost_usd.is_none() && !self.cli.as_ref().is_some_and(|cli| cli.dialect.reports_cost_late()) {
             usage.cost_usd = self.estimate(&usage);
             usage.cost_estimated = usage.cost_usd.is_some();
             if usage.cost_usd.is_none() && self.job.request.budget.max_money_micro_usd.is_some() {
@@ -41,6 +40,15 @@ impl Driver {
     pub(super) fn count_model_call(&mut self) {
         self.spending.model_calls += 1;
         self.enforce_budget();
+    }
+
+    /// The model is about to be called with a tool's result, so a run that has had its turns stops now.
+    pub(super) fn expect_model_call(&mut self) {
+        // A vendor that keeps budgets itself also has tools that end a turn.
+        let is_ours = !self.job.can(Capability::MoneyBudget) && !self.journal.tally.has_open_tools();
+        if is_ours && self.job.request.budget.max_turns.is_some_and(|limit| self.spending.model_calls >= limit) {
+            let _ = self.check_room_for_a_call();
+        }
     }
 
     pub(super) fn count_unsettled(&mut self, tokens: u64) {

@@ -70,7 +70,12 @@ impl Driver {
     fn apply(&mut self, action: Action) {
         match action {
             Action::Event(EventBody::Usage(usage)) => self.spend(usage),
+            Action::Event(event @ EventBody::ToolCallFinished { .. }) => {
+                self.journal.record(event);
+                self.expect_model_call();
+            }
             Action::Event(event) => self.journal.record(event),
+            Action::CallsAgain => self.expect_model_call(),
             Action::NewReply => {
                 self.journal.end_text();
                 self.journal.tally.reply_is_over = true;

@@ -14,6 +14,9 @@ pub(crate) struct Carry {
     /// All that the conversation has used.
     pub usage: Usage,
     pub rehearsed: Option<Rehearsed>,
+    /// Variables that stay secrets, because the conversation may hold their values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secret_names: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terminal: Option<crate::session::Terminal>,
 }

@@ -55,3 +55,37 @@ fn a_secret_is_masked_wherever_the_deltas_cut_it() {
         assert!(!world.store_holds("secret-value"));
     }
 }
+
+#[test]
+fn secrets_are_masked_by_the_line_in_addresses_and_after_a_resume_but_words_are_not() {
+    let settings =
+        "stdin = '{prompt}'\nresume_args = ['{session}']\noutput = { result_ptr = '/said', session_ptr = '/id' }";
+    let mut world = World::with_child(
+        settings,
+        r#"echo "$DEPLOY_KEY" >&2; echo "{\"id\": \"s\", \"said\": \"$NAMED $ADDRESS postgres\"}""#,
+    );
+    let variables = [
+        ("DEPLOY_KEY", "-----BEGIN KEY-----\nfirst-line-of-the-key\nsecond-line-of-the-key"),
+        ("NAMED", "passed-by-name"),
+        ("ADDRESS", "db://user:hunter2-hunter2@host/x"),
+        ("POSTGRES_PASSWORD", "postgres"),
+    ];
+    world.env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let expected = "[masked] db://user:[masked]@host/x postgres";
+    let first = world.run(&["child", "Go.", "--env", "NAMED"]).completed(expected);
+    world.run(&["--resume", &first.id, "Again."]).completed(expected);
+    assert!(!world.store_holds("line-of-the-key"));
+}
+
+#[test]
+fn m3_m8_plain_output_counts_cost_once_and_notices_a_new_conversation() {
+    let settings =
+        "stdin = '{prompt}'\nresume_args = ['{session}']\noutput = { total_cost_ptr = '/cost', session_ptr = '/id' }";
+    let world = World::with_child(
+        settings,
+        r#"echo x >> calls; echo "A banner"; echo "{\"id\": \"$(cat)\", \"cost\": $(wc -l < calls), \"n\": 12345678901234567890123}""#,
+    );
+    let first = world.run(&["child", "same"]).completed(r#"{"id": "same", "cost": 1, "n": 12345678901234567890123}"#);
+    assert_eq!(world.run(&["--resume", &first.id, "same"]).result["usage"]["cost_usd"], 1.0);
+    world.run(&["--resume", &first.id, "other"]).failed(1, "resume", "new conversation");
+}

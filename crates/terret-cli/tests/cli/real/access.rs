@@ -64,9 +64,11 @@ fn read_only_changes_nothing(vendor: &str) {
 fn edit_stays_inside(vendor: &str) {
     let world = World::new();
     let steps = "write = { path = '../outside.txt', content = 'x' }\nwrite = { path = 'inside.txt', content = 'x' }\nsay = 'Tried.'";
-    let run = world.rehearse(vendor, steps, &[]).completed("Tried.");
-    assert!(world.read("inside.txt").is_some() && !world.root.join("outside.txt").exists(), "{run}");
-    assert_eq!(run.denied_kinds(), ["edit"], "{run}");
+    for flags in [&[][..], &["--allowed-tools", "read,edit"]] {
+        let run = world.rehearse(vendor, steps, flags).completed("Tried.");
+        assert!(!world.root.join("outside.txt").exists() && run.denied_kinds() == ["edit"], "{run}");
+        world.sh("rm inside.txt").ok();
+    }
 }
 
 fn full_does_everything(vendor: &str) {
@@ -146,12 +148,14 @@ fn trust_given_earlier_does_not_count(vendor: &str) {
 #[test]
 fn claude_reads_every_kind_of_instruction_file_without_trust() {
     let mut world = World::new();
-    let files = ["CLAUDE.md", "CLAUDE.local.md", "app/CLAUDE.md", "app/.claude/rules/style.md"];
+    let files = ["CLAUDE.md", "CLAUDE.local.md", ".claude/rules/all.md", "app/CLAUDE.md", "app/.claude/rules/style.md"];
     files.iter().for_each(|file| world.put(file, format!("words-of-{file}\n")));
+    world.sh("git add .").ok();
     world.work.push("app");
     let run = world.rehearse("claude", "say = 'Hi.'", &[]).completed("Hi.");
     let requests = world.requests(&run.id);
-    assert_eq!(files.map(|file| requests.contains(&format!("words-of-{file}"))), [true; 4]);
+    assert_eq!(files.map(|file| requests.contains(&format!("words-of-{file}"))), [true; 5]);
+    assert!(requests.contains("have a CLAUDE.md of their own"));
 }
 
 #[test]
@@ -161,4 +165,14 @@ fn claude_allows_commands_by_pattern() {
     let run = world.rehearse("claude", steps, &["--allow", "Bash(git tag *)"]).completed("Tried.");
     assert_eq!(run.result["denied_tools"].as_array().unwrap().len(), 1, "{run}");
     assert_eq!(run.result["denied_tools"][0]["tool_call_id"], run.calls()[1]["tool_call_id"]);
+}
+
+#[test]
+fn a_pattern_in_allowed_tools_is_all_that_runs() {
+    let world = World::new();
+    let steps = "run = 'git init -q inner'\nrun = 'touch made'\nsay = 'Tried.'";
+    for tools in ["Bash(git init *)", "none"] {
+        let run = world.rehearse("claude", steps, &["--allowed-tools", tools, "--access", "full"]).completed("Tried.");
+        assert_eq!((world.sh("rm -r inner").status == Some(0), world.read("made")), (tools != "none", None), "{run}");
+    }
 }

@@ -33,7 +33,7 @@ fn turns_stop_a_loop(vendor: &str) {
     let world = World::new();
     let run =
         world.rehearse(vendor, &endless(), &["--allow", "shell", "--max-turns", "2"]).failed(3, "budget", "turns");
-    assert_stopped_in_time(&world, &run);
+    assert_eq!(world.read("rounds").as_deref(), Some("0\n1\n"), "{run}");
     world
         .rehearse(vendor, "run = 'ls'\nsay = 'Just fits.'", &["--allow", "shell", "--max-turns", "2"])
         .completed("Just fits.");
@@ -100,4 +100,43 @@ fn schema_is_repaired_once(vendor: &str) {
     let run =
         world.rehearse(vendor, steps, &["--schema", &schema_file(&world)]).failed(1, "bad_output", "/verdict_count");
     assert_eq!((run.tokens(), run.result.get("structured_output")), (tokens_of(vendor, 2 * tries), None));
+}
+
+#[test]
+fn a_schema_that_a_vendor_would_reject_still_works() {
+    let draft = "https://json-schema.org/draft/2020-12/schema";
+    let plain = json!({"$schema": draft, "type": "object", "properties": {"n": {"type": "integer", "minimum": 1}}});
+    let unusual = json!({"type": "object", "x-note": 1, "properties": {"n": {"prefixItems": [{}]}}});
+    for (vendor, schema) in [("claude", &plain), ("claude", &unusual), ("codex", &plain)] {
+        let world = World::new();
+        let run =
+            world.rehearse(vendor, "answer = { n = 3 }", &["--schema", &world.file("schema.json", schema.to_string())]);
+        assert_eq!(run.result["structured_output"], json!({"n": 3}), "{run}");
+    }
+}
+
+#[test]
+fn claudes_own_structured_output_gets_one_repair_too() {
+    let world = World::new();
+    let steps = "answer = { verdict_count = 'three' }, repeat = true";
+    let run = world.rehearse("claude", steps, &["--schema", &schema_file(&world)]).failed(1, "bad_output", "");
+    assert_eq!(run.tokens(), tokens_of("claude", 2));
+}
+
+#[test]
+fn claudes_stream_is_metered_without_deltas_and_never_estimated() {
+    let world = World::new();
+    let argv = [
+        "claude",
+        "--print",
+        "--input-format=stream-json",
+        "--output-format=stream-json",
+        "--verbose",
+        "--allowed-tools=Bash",
+    ];
+    let prices = json!({"claude-opus-5-6": {"input": 1000, "output": 1000}});
+    world.configure(&json!({"vendors": {"claude": {"argv": argv}}, "prices": prices}).to_string());
+    let run = world.rehearse("claude", &endless(), &["--max-tokens", "400"]).failed(3, "budget", "400");
+    assert_stopped_in_time(&world, &run);
+    assert!(run.result["usage"]["cost_usd"].as_f64().unwrap() < 0.01);
 }

@@ -190,7 +190,9 @@ fn new_instructions_on_resume(vendor: &str) {
         world.requests(&first.id).lines().any(|request| request.contains(prompt) && request.contains(words))
     };
     world.run(&["--resume", &first.id, "second-prompt"]).completed("Hi.");
-    world.run(&["--resume", &first.id, "--system", "other-instructions", "third-prompt"]).completed("Hi.");
+    let third = world.run(&["--resume", &first.id, "--system", "other-instructions", "third-prompt"]).completed("Hi.");
+    world.run(&["--resume", &third.id, "fourth-prompt"]).completed("Hi.");
+    assert!(got("fourth-prompt", "other-instructions"));
     assert!(got("second-prompt", "first-instructions") && got("third-prompt", "other-instructions"));
 }
 

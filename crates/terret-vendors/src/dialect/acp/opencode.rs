@@ -122,6 +122,9 @@ impl OpenCode {
                     cost_usd: part["cost"].as_f64().filter(|cost| *cost > 0.0),
                     cost_estimated: false,
                 });
+                if part["sessionID"] == *self.session && part["reason"] == "tool-calls" {
+                    out.push(Action::CallsAgain);
+                }
             }
             "session.status" if details["status"]["type"] == "retry" => {
                 out.retry(

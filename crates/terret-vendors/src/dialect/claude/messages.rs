@@ -81,12 +81,13 @@ impl Claude {
         let is_main = line["parent_tool_use_id"].is_null();
         let message = &line["message"];
         if !is_main {
-            self.meter.sub_agent(message, out);
+            self.meter.whole_message(message, out);
         } else if message["id"].text() != self.message {
             // Deltas that no `message_start` announced belong to this message.
             if self.announced || !(self.text_streamed || self.reasoning_streamed) {
                 self.begin_message(message, out);
             }
+            self.meter.whole_message(message, out);
             (self.message, self.announced) = (message["id"].text().to_owned(), false);
         }
         let is_known = |block: &Value| match block["type"].text() {

@@ -142,6 +142,10 @@ impl Dialect for Claude {
         true
     }
 
+    fn reports_cost_late(&self) -> bool {
+        true
+    }
+
     fn send(&mut self, message: &str, out: &mut Output) {
         (self.in_turn, self.interrupted) = (true, false);
         // The CLI would run a leading `/word` itself, with no model. One space stops that.

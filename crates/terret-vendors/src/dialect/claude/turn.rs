@@ -15,7 +15,7 @@ use crate::dialect::{
 pub(super) struct Meter {
     /// The call in progress, as its `message_start` gave it.
     open: Option<Usage>,
-    sub_agent_messages: HashSet<String>,
+    whole_messages: HashSet<String>,
     reported_in_turn: Usage,
     /// The session's cost at its last result.
     session_cost: f64,
@@ -24,7 +24,7 @@ pub(super) struct Meter {
 impl Meter {
     pub fn new(before: Usage) -> Self {
         let session_cost = before.cost_usd.unwrap_or(0.0);
-        Self { open: None, sub_agent_messages: HashSet::new(), reported_in_turn: Usage::default(), session_cost }
+        Self { open: None, whole_messages: HashSet::new(), reported_in_turn: Usage::default(), session_cost }
     }
 
     pub fn open(&mut self, usage: &Value) {
@@ -37,9 +37,9 @@ impl Meter {
         }
     }
 
-    /// A sub-agent's lines repeat their message's usage, and their output count is not yet the true one.
-    pub fn sub_agent(&mut self, message: &Value, out: &mut Output) {
-        if self.sub_agent_messages.insert(message["id"].text().to_owned()) {
+    /// For a message that was not streamed. Its lines repeat its usage, whose output count is not yet the true one.
+    pub fn whole_message(&mut self, message: &Value, out: &mut Output) {
+        if self.whole_messages.insert(message["id"].text().to_owned()) {
             self.report(api_usage(&message["usage"], Usage::default()), out);
         }
     }
@@ -72,7 +72,7 @@ impl Meter {
         out.usage(turn.since(&self.reported_in_turn));
         // Two results can follow two turns, and then the second covers calls that were reported before the first.
         self.reported_in_turn = self.reported_in_turn.since(&turn);
-        self.sub_agent_messages.clear();
+        self.whole_messages.clear();
     }
 }
 

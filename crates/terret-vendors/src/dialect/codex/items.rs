@@ -89,6 +89,7 @@ impl Codex {
         if !self.calls.contains_key(id) && !self.denied.contains(id) {
             out.tool_started(id, &call.name, call.kind, call.input.clone());
             self.calls.insert(id.to_owned(), call);
+            self.called_tools = true;
         }
     }
 

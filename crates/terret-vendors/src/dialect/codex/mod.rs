@@ -39,6 +39,8 @@ pub(super) struct Codex {
     /// Calls that were closed here, before or without Codex's own word.
     denied: HashSet<String>,
     approved: HashSet<String>,
+    /// Since the last report of usage.
+    called_tools: bool,
     last_total: u64,
     retries: u64,
 }
@@ -57,6 +59,7 @@ impl Codex {
             calls: HashMap::new(),
             denied: HashSet::new(),
             approved: HashSet::new(),
+            called_tools: false,
             last_total: 0,
             retries: 0,
         })
@@ -165,11 +168,15 @@ impl Codex {
             count("cachedInputTokens"),
             count("cacheWriteInputTokens"),
         ));
+        if is_main && std::mem::take(&mut self.called_tools) {
+            out.push(Action::CallsAgain);
+        }
     }
 
     fn turn_completed(&mut self, turn: &Value, out: &mut Output) {
         (self.turn, self.interrupting, self.retries) = (None, false, 0);
         self.calls.clear();
+        self.called_tools = false;
         let (error, info) = (&turn["error"], &turn["error"]["codexErrorInfo"]);
         let end = match turn["status"].text() {
             "completed" => TurnEnd::default(),
