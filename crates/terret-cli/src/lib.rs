@@ -30,6 +30,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     // Runs work on the one worker and this thread prints, so a slow reader of stdout never holds up a run.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let outcome = runtime.map_err(failure::Failure::from).and_then(|runtime| runtime.block_on(commands::dispatch(cli)));
+    let outcome = runtime.map_err(failure::Failure::from).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::dispatch(cli));
+        // A read of stdin that is still waiting cannot be cancelled.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+        outcome
+    });
     outcome.unwrap_or_else(failure::Failure::report)
 }

@@ -6,7 +6,9 @@ use std::{
 };
 
 use clap::{Args, ValueEnum};
-use terret::{Access, Approvals, Docker, Error, Harness, Isolation, Kubernetes, Mode, Refusal, Request, files, limits};
+use terret::{
+    Access, Approvals, Budget, Docker, Error, Harness, Isolation, Kubernetes, Mode, Refusal, Request, files, limits,
+};
 
 use crate::{args::Output, render::say};
 
@@ -47,6 +49,9 @@ pub struct RunArgs {
     /// Stay open for further messages, typed here or given with `terret send`
     #[arg(long)]
     pub conversation: bool,
+    /// Let the agent start other agents, within its own access and budget
+    #[arg(long)]
+    pub delegate: bool,
     /// Run the real CLI against this scripted model, at no cost
     #[arg(long, value_name = "SCRIPT")]
     pub rehearse: Option<PathBuf>,
@@ -79,21 +84,11 @@ pub struct RunArgs {
     #[arg(long, help_heading = "Permissions")]
     pub fail_on_denied: bool,
 
-    /// Stop after this long, such as 10m
-    #[arg(long, value_name = "TIME", value_parser = seconds, help_heading = "Budget")]
-    pub timeout: Option<u64>,
+    #[command(flatten)]
+    pub budget: BudgetArgs,
     /// Stop when the CLI is silent for this long [default: 30m]
     #[arg(long, value_name = "TIME", value_parser = seconds, help_heading = "Budget")]
     pub idle_timeout: Option<u64>,
-    /// Stop past this many tokens, cached ones included
-    #[arg(long, value_name = "N", help_heading = "Budget")]
-    pub max_tokens: Option<u64>,
-    /// Stop past this many US dollars
-    #[arg(long, value_name = "USD", value_parser = micro_dollars, help_heading = "Budget")]
-    pub max_cost: Option<u64>,
-    /// Stop past this many replies of the model
-    #[arg(long, value_name = "N", help_heading = "Budget")]
-    pub max_turns: Option<u64>,
 
     // The request has these fields, and the library says whether it can honour them.
     #[arg(long, hide = true)]
@@ -108,6 +103,44 @@ pub struct RunArgs {
     /// Further arguments for the CLI itself
     #[arg(last = true, value_name = "VENDOR_ARGS")]
     pub vendor_args: Vec<String>,
+}
+
+#[derive(Args, Default)]
+pub struct BudgetArgs {
+    /// Stop after this long, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = seconds, help_heading = "Budget")]
+    pub timeout: Option<u64>,
+    /// Stop past this many tokens, cached ones included
+    #[arg(long, value_name = "N", help_heading = "Budget")]
+    pub max_tokens: Option<u64>,
+    /// Stop past this many US dollars
+    #[arg(long, value_name = "USD", value_parser = micro_dollars, help_heading = "Budget")]
+    pub max_cost: Option<u64>,
+    /// Stop past this many replies of the model
+    #[arg(long, value_name = "N", help_heading = "Budget")]
+    pub max_turns: Option<u64>,
+}
+
+impl BudgetArgs {
+    /// The flags, and for the rest `base`.
+    pub fn over(&self, base: Budget) -> Budget {
+        Budget {
+            wall_clock: self.timeout.or(base.wall_clock),
+            max_tokens: self.max_tokens.or(base.max_tokens),
+            max_money_micro_usd: self.max_cost.or(base.max_money_micro_usd),
+            max_turns: self.max_turns.or(base.max_turns),
+        }
+    }
+}
+
+impl From<AccessFlag> for Access {
+    fn from(flag: AccessFlag) -> Self {
+        match flag {
+            AccessFlag::ReadOnly => Self::ReadOnly,
+            AccessFlag::Edit => Self::Edit,
+            AccessFlag::Full => Self::Full,
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -170,17 +203,9 @@ impl RunArgs {
         set(&mut request.schema, &self.schema.as_deref().map(files::schema).transpose()?);
         set(&mut request.approval_timeout, &self.approval_timeout);
         set(&mut request.idle_timeout, &self.idle_timeout);
-        set(&mut request.budget.wall_clock, &self.timeout);
-        set(&mut request.budget.max_tokens, &self.max_tokens);
-        set(&mut request.budget.max_money_micro_usd, &self.max_cost);
-        set(&mut request.budget.max_turns, &self.max_turns);
         set(&mut request.isolation, &self.isolation()?);
-        let access = |flag| match flag {
-            AccessFlag::ReadOnly => Access::ReadOnly,
-            AccessFlag::Edit => Access::Edit,
-            AccessFlag::Full => Access::Full,
-        };
-        set(&mut request.access, &self.access.map(access));
+        set(&mut request.access, &self.access.map(Access::from));
+        request.budget = self.budget.over(request.budget);
         if let Some(flag) = self.approvals {
             request.approvals = if flag == ApprovalsFlag::Ask { Approvals::Ask } else { Approvals::Deny };
         }
@@ -204,6 +229,7 @@ impl RunArgs {
         request.vendor_args.extend_from_slice(&self.vendor_args);
         request.fail_on_denied |= self.fail_on_denied;
         request.conversation |= self.conversation;
+        request.delegate |= self.delegate;
         request.worktree |= self.worktree;
         Ok(())
     }
@@ -260,7 +286,7 @@ pub fn read_stdin(what: &str) -> Result<String, Refusal> {
 }
 
 /// Splits at commas, but not inside a pattern such as `Bash(git log --format=%h,%s)`.
-fn tool_list(flags: &[String]) -> Vec<String> {
+pub fn tool_list(flags: &[String]) -> Vec<String> {
     let mut depth = 0_u32;
     let mut is_separator = |letter: char| {
         depth = (depth + u32::from(letter == '(')).saturating_sub(u32::from(letter == ')'));

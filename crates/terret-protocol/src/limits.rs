@@ -22,6 +22,8 @@ limits! {
     STDERR_LINE_BYTES = 4 * KIB, "bytes", "The part of one stderr line that is kept";
     STDERR_TAIL_BYTES = 8 * KIB, "bytes", "The tail of stderr that is kept to explain a failure";
     SECRET_MIN_BYTES = 8, "bytes", "The shortest value that is masked as a secret";
+    DELEGATION_DEPTH = 3, "times", "A task being handed on, from run to child run";
+    CHILD_RUNS = 4, "runs", "Children of one run that work at once";
     SESSIONS = 16, "sessions", "Terminal sessions open at once";
     TERMINAL_CELLS = 1000, "cells", "The columns or rows of a terminal";
     RECORDING_BYTES = 64 * MIB, "bytes", "A terminal's output that is recorded. The session goes on past it";

@@ -66,6 +66,9 @@ pub struct Request {
     /// Keep the CLI alive for further messages until the run is closed. The prompt may then be empty.
     #[serde(skip_serializing_if = "is_default")]
     pub conversation: bool,
+    /// Let the agent start other agents through MCP, within its own access and budget.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delegate: bool,
     /// Work in a private git worktree, and keep the changes as a patch.
     #[serde(skip_serializing_if = "is_default")]
     pub worktree: bool,
@@ -156,4 +159,17 @@ pub struct Budget {
     /// Replies of the model to the main agent.
     #[serde(skip_serializing_if = "is_default")]
     pub max_turns: Option<u64>,
+}
+
+impl Budget {
+    /// The lower of each limit.
+    pub fn within(&self, outer: &Self) -> Self {
+        let lower = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
+        Self {
+            wall_clock: lower(self.wall_clock, outer.wall_clock),
+            max_tokens: lower(self.max_tokens, outer.max_tokens),
+            max_money_micro_usd: lower(self.max_money_micro_usd, outer.max_money_micro_usd),
+            max_turns: lower(self.max_turns, outer.max_turns),
+        }
+    }
 }

@@ -12,6 +12,7 @@ use crate::Tokens;
 pub struct Script {
     pub(crate) usage: Tokens,
     pub(crate) steps: Steps,
+    child: String,
 }
 
 /// Why a script was refused.
@@ -28,7 +29,16 @@ impl Script {
         let UsageTable { input, output, cache_read, cache_write } = file.usage;
         let [input, output, cache_read, cache_write] = [input, output, cache_read, cache_write].map(u64::from);
         let steps = Steps::check(file.step).map_err(ScriptError)?;
-        Ok(Script { usage: Tokens { input, output, cache_read, cache_write }, steps })
+        let child = file.child.to_string();
+        if !child.is_empty() {
+            Script::parse(&child).map_err(|error| ScriptError(format!("child: {error}")))?;
+        }
+        Ok(Script { usage: Tokens { input, output, cache_read, cache_write }, steps, child })
+    }
+
+    /// The script for the runs that this one starts, as TOML.
+    pub fn child(&self) -> &str {
+        &self.child
     }
 }
 
@@ -93,6 +103,8 @@ pub(crate) struct Call {
 struct ScriptFile {
     #[serde(default)]
     usage: UsageTable,
+    #[serde(default)]
+    child: toml::Table,
     /// Left as tables, so that an error can name its step.
     #[serde(default)]
     step: Vec<toml::Table>,

@@ -165,6 +165,7 @@ fn check_abilities(request: &Request, abilities: &BTreeSet<Capability>) -> Resul
             "cannot have its tools removed",
         ),
         ("approvals", request.approvals == Approvals::Ask, Ask, "cannot ask for approval"),
+        ("delegate", request.delegate, Mcp, "takes no MCP servers"),
         ("fail_on_denied", request.fail_on_denied, Denials, "does not report denied tools"),
         ("project.policy.allowed_models", !policy.allowed_models.is_empty(), Model, "takes no model"),
         ("model", request.model.is_some(), Model, "takes no model"),

@@ -32,7 +32,7 @@ pub use environment::Environment;
 pub use framing::{Frame, Framer};
 pub use job::Job;
 pub use launch::{Content, Launch};
-pub use mcp::variables_in;
+pub use mcp::{DELEGATION_SERVER, variables_in};
 pub use rule::{Emit, Rule};
 pub use template::{Placeholder, Template};
 pub use tools::{ToolPolicy, Verdict};

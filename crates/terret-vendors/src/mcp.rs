@@ -7,6 +7,9 @@ use terret_protocol::{McpServer, Profile, Refusal};
 
 use crate::{Environment, Job, job::is_identifier};
 
+/// The name of the server through which a run delegates.
+pub const DELEGATION_SERVER: &str = "terret";
+
 pub(crate) fn check(profile: &Profile) -> Result<(), Refusal> {
     let mut names = BTreeSet::new();
     for server in profile.mcp_servers() {

@@ -90,7 +90,7 @@ impl ToolPolicy {
             let message = format!("`{}` is not among the profile's `allowed_tools`", request.allowed_tools[index]);
             return Err(Refusal::new("allowed_tools", message).hint("a request can only narrow its profile"));
         }
-        let only = if own.is_empty() { profile } else { own };
+        let mut only = if own.is_empty() { profile } else { own };
         if let Some(index) = outside(&allow, &only) {
             let message = format!("`{}` is removed by `allowed_tools`", request.allow[index]);
             return Err(Refusal::new("allow", message).hint("name it in `allowed_tools`, which also approves it"));
@@ -99,7 +99,9 @@ impl ToolPolicy {
             let message = format!("`{}` can change things, and the access level is read_only", request.allow[index]);
             return Err(Refusal::new("allow", message).hint("use the access level `edit`"));
         }
-        policy.explicit = [allow, from_toolsets].concat();
+        let delegation = request.delegate.then(|| ToolRef::Mcp { server: crate::DELEGATION_SERVER.into(), tool: None });
+        only.extend(delegation.clone().filter(|_| !only.is_empty()));
+        policy.explicit = [allow, from_toolsets, Vec::from_iter(delegation)].concat();
         policy.approved = [&policy.explicit[..], &only].concat();
         policy.only = (!only.is_empty()).then_some(only);
         Ok(policy)

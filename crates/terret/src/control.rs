@@ -13,6 +13,8 @@ pub(crate) enum Control {
     Send(String),
     Interrupt,
     Close,
+    /// A child run has spent this much more.
+    Charge(terret_protocol::Usage),
     /// With no id, it answers the only open question.
     Answer {
         approval_id: Option<String>,
@@ -55,7 +57,7 @@ impl From<Rejection> for Error {
 
 pub(crate) struct Envelope {
     pub control: Control,
-    /// `None` for a cancel that nobody waits for, which never hurries an earlier one.
+    /// `None` if nobody waits. Such a cancel never hurries an earlier one.
     pub reply: Option<oneshot::Sender<Reply>>,
 }
 
@@ -75,6 +77,10 @@ impl Link {
 
     pub fn cancel(&self) {
         let _ = self.controls.send(Envelope { control: Control::Cancel, reply: None });
+    }
+
+    pub fn charge(&self, usage: terret_protocol::Usage) {
+        let _ = self.controls.send(Envelope { control: Control::Charge(usage), reply: None });
     }
 
     pub async fn finished(&self) -> Result<()> {

@@ -169,7 +169,7 @@ impl Harness {
 
     /// Checks and stores the request, and starts it as soon as there is a free slot.
     pub async fn start(&self, request: Request) -> Result<RunHandle> {
-        self.start_under(None, request).await
+        self.start_under(None, None, request).await
     }
 
     /// Starts a detached run, unless a stored run has this key already, and then returns that one.
@@ -186,12 +186,17 @@ impl Harness {
         // A task, because a caller who has given up will ask again and must find the run alive.
         let (harness, once) = (self.clone(), once.clone());
         let starting =
-            tokio::spawn(async move { harness.start_under(Some(once), request).await.map(RunHandle::detach) });
+            tokio::spawn(async move { harness.start_under(Some(once), None, request).await.map(RunHandle::detach) });
         // The store's unique index lets only one of two simultaneous calls through.
         starting.await.map_err(|error| Error::Io(error.to_string()))?.or_else(|error| earlier()?.ok_or(error))
     }
 
-    async fn start_under(&self, once: Option<String>, request: Request) -> Result<RunHandle> {
+    pub(crate) async fn start_under(
+        &self,
+        once: Option<String>,
+        lineage: Option<crate::mcp::Lineage>,
+        request: Request,
+    ) -> Result<RunHandle> {
         if request.mode == terret_protocol::Mode::Interactive {
             return Err(Refusal::new("mode", "a run is headless")
                 .hint("start a session for a terminal interface")
@@ -205,7 +210,7 @@ impl Harness {
         let admitted = admission::admit(&self.shared, request)?;
         owner::be_present(&self.shared)?;
         // A task, so that a caller who gives up in between leaves no stored run without one.
-        let starting = tokio::spawn(run::start(self.shared.clone(), admitted, once, place));
+        let starting = tokio::spawn(run::start(self.shared.clone(), admitted, once, lineage, place));
         starting.await.map_err(|error| Error::Io(error.to_string()))?
     }
 

@@ -30,6 +30,8 @@
 //! nothing and never slows a run. Dropping a [`RunHandle`] cancels its run.
 
 mod admission;
+#[cfg(feature = "atomr")]
+mod atomr;
 mod config;
 mod control;
 mod cursor;
@@ -40,6 +42,7 @@ mod harness;
 mod home;
 mod inspect;
 mod mask;
+pub mod mcp;
 mod owner;
 mod project;
 mod recovery;

@@ -72,6 +72,12 @@ impl Rehearsal {
             .collect()
     }
 
+    /// Writes the script for the runs that this one starts, and returns its path.
+    pub fn child_script(&self) -> Result<PathBuf> {
+        let path = self.directory.join("child.toml");
+        write_private_file(&path, &Content::Text(self.script.child().to_owned())).map(|()| path)
+    }
+
     pub async fn serve(&self, workdir: &Path, port: u16) -> Result<Server> {
         let request_log = Some(self.directory.join("requests.jsonl"));
         let options = Options { workdir: workdir.to_owned(), position: self.progress.position, port, request_log };

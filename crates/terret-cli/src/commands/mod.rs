@@ -3,6 +3,7 @@
 mod demo;
 mod history;
 mod keyboard;
+pub mod mcp;
 mod run;
 pub mod session;
 mod setup;
@@ -51,6 +52,7 @@ pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
         Command::Check { file } => {
             setup::check(&file.into_iter().fold(builder(), terret::Builder::config_file).open()?)?
         }
+        Command::Mcp(args) => mcp::serve(builder().open()?, args).await?,
         Command::Import { file } => setup::import(&file)?,
         Command::Project(args) => setup::project(&builder().open()?, &args)?,
         Command::Schema { of } => setup::schema(of)?,

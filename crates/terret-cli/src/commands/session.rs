@@ -21,8 +21,9 @@ const DETACH_KEY: u8 = 0x1d;
 /// Undoes what a tmux client sets: the other screen, mouse and focus reports, bracketed paste, a hidden cursor.
 const RESET: &str =
     "\x1b[0m\x1b[r\x1b[?1049l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?1l\x1b>\x1b[?25h";
-const HEADLESS_FLAGS: [&str; 9] = [
+const HEADLESS_FLAGS: [&str; 10] = [
     "schema",
+    "delegate",
     "conversation",
     "approvals",
     "approval_timeout",

@@ -14,6 +14,7 @@ use crate::{
     Result,
     harness::Shared,
     mask::Mask,
+    mcp,
     rehearsal::Rehearsal,
     store::{Carry, NewRun, Rehearsed, Summary},
 };
@@ -97,6 +98,10 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
         private_dir = shared.home.session(&run_id).join("private");
     }
     request.budget.wall_clock = request.budget.wall_clock.or(definition.timeout);
+
+    if request.delegate {
+        mcp::wire(&mut request)?;
+    }
 
     let isolation = request.isolation.clone().unwrap_or_default();
     let isolator =

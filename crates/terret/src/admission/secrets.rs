@@ -71,7 +71,8 @@ fn password_in(url: &str) -> Option<&str> {
 
 /// The request as JSON, with variables by name alone and every known secret masked.
 pub(crate) fn stored_request(request: &Request, mask: &Mask) -> Result<String> {
-    let mut stored = serde_json::to_value(request)?;
+    let unwired = request.delegate.then(|| crate::mcp::unwire(request.clone()));
+    let mut stored = serde_json::to_value(unwired.as_ref().unwrap_or(request))?;
     let Some(fields) = stored.as_object_mut() else { return Ok(stored.to_string()) };
     for (field, value) in fields {
         match (field.as_str(), value.as_object_mut()) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use terret_protocol::{ErrorKind, EventBody, Usage};
+use terret_protocol::{Budget, ErrorKind, EventBody, Usage};
 use terret_vendors::Capability;
 use tokio::time::Instant;
 
@@ -13,6 +13,7 @@ pub(super) struct Spending {
     pub deadline: Option<Instant>,
     model_calls: u64,
     unsettled_tokens: u64,
+    by_children: Usage,
 }
 
 impl Spending {
@@ -34,7 +35,36 @@ impl Driver {
             }
         }
         self.journal.record(EventBody::Usage(usage));
+        self.lineage.iter().for_each(|lineage| lineage.parent.charge(usage));
         self.enforce_budget();
+    }
+
+    pub(super) fn charge(&mut self, usage: Usage) {
+        self.spending.by_children += usage;
+        self.lineage.iter().for_each(|lineage| lineage.parent.charge(usage));
+        self.enforce_budget();
+    }
+
+    /// Tells the run's MCP server what is left for a new child. A budget is never 0, and 1 allows no call.
+    pub(super) fn share_budget(&self) {
+        let Some(delegation) = &self.delegation else { return };
+        let (budget, (tokens, dollars)) = (&self.job.request.budget, self.spent());
+        let left = |limit: Option<u64>, used: u64| limit.map(|limit| limit.saturating_sub(used).max(1));
+        delegation.set_budget(Budget {
+            wall_clock: self.spending.deadline.map(|deadline| deadline.duration_since(Instant::now()).as_secs().max(1)),
+            max_tokens: left(budget.max_tokens, tokens),
+            max_money_micro_usd: left(budget.max_money_micro_usd, (dollars * 1e6).round() as u64),
+            max_turns: left(budget.max_turns, self.spending.model_calls),
+        });
+    }
+
+    /// Tokens and dollars, with those of child runs.
+    fn spent(&self) -> (u64, f64) {
+        let mut usage = Usage { input_tokens: self.spending.unsettled_tokens, ..Usage::default() };
+        usage.cost_usd = self.estimate(&usage);
+        usage += self.journal.result().usage;
+        usage += self.spending.by_children;
+        (usage.total_tokens(), usage.cost_usd.unwrap_or(0.0))
     }
 
     pub(super) fn count_model_call(&mut self) {
@@ -63,6 +93,7 @@ impl Driver {
     }
 
     fn enforce_budget(&mut self) {
+        self.share_budget();
         self.overrun(0).into_iter().for_each(|message| self.halt(Stop::failed(ErrorKind::Budget, message)));
     }
 
@@ -73,11 +104,8 @@ impl Driver {
 
     /// Which limit would be passed with `more` of what it counts.
     fn overrun(&self, more: u64) -> Option<String> {
-        let (budget, usage) = (&self.job.request.budget, &self.journal.result().usage);
+        let (budget, (tokens, dollars)) = (&self.job.request.budget, self.spent());
         let passed = |used: u64, limit: Option<u64>| limit.filter(|limit| used.saturating_add(more) > *limit);
-        let unsettled = Usage { input_tokens: self.spending.unsettled_tokens, ..Usage::default() };
-        let tokens = usage.total_tokens().saturating_add(unsettled.input_tokens);
-        let dollars = usage.cost_usd.unwrap_or(0.0) + self.estimate(&unsettled).unwrap_or(0.0);
         let of_tokens = passed(tokens, budget.max_tokens)
             .map(|limit| format!("{tokens} tokens were used, and the budget is {limit}"));
         let of_money = passed((dollars * 1e6).round() as u64, budget.max_money_micro_usd)

@@ -34,6 +34,10 @@ impl Driver {
                 self.interrupt();
                 done
             }
+            Control::Charge(usage) => {
+                self.charge(usage);
+                done
+            }
             Control::Close => {
                 self.stays_open = false;
                 done

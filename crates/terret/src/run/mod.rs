@@ -26,12 +26,13 @@ use tokio::{
 
 use self::{approvals::Gate, budget::Spending, cli::Cli, journal::Journal};
 use crate::{
-    Result, Run, RunHandle,
+    Harness, Result, Run, RunHandle,
     admission::Admitted,
     control::{Envelope, Link},
     harness::Shared,
     home::{Scratch, write_private_file},
     lock,
+    mcp::{Delegation, Lineage},
     rehearsal::Rehearsal,
     store::insert_run,
 };
@@ -60,6 +61,8 @@ struct Driver {
     cli: Option<Box<Cli>>,
     place: Option<Box<dyn Place>>,
     private_dir: Option<Scratch>,
+    lineage: Option<Lineage>,
+    delegation: Option<Delegation>,
     gate: Gate,
     spending: Spending,
     /// Messages that wait for their turn.
@@ -86,6 +89,7 @@ pub(crate) async fn start(
     shared: Arc<Shared>,
     admitted: Admitted,
     once: Option<String>,
+    lineage: Option<Lineage>,
     place: OwnedSemaphorePermit,
 ) -> Result<RunHandle> {
     let (new_run, result, carry) = admitted.record(&shared.owner, once)?;
@@ -104,6 +108,8 @@ pub(crate) async fn start(
     let inbox: VecDeque<String> =
         Some(prompt).filter(|prompt| !stays_open || !prompt.trim().is_empty()).into_iter().collect();
     let driver = Box::new(Driver {
+        lineage,
+        delegation: None,
         gate: Gate::default(),
         spending: Spending::default(),
         messages_accepted: inbox.len() as u64,
@@ -156,13 +162,17 @@ impl Driver {
         journal.finish(reason, error).await;
     }
 
-    async fn wait_for_slot(&mut self) -> Result<OwnedSemaphorePermit, Stop> {
+    async fn wait_for_slot(&mut self) -> Result<Option<OwnedSemaphorePermit>, Stop> {
+        // Its parent holds a slot, and waits for it.
+        if self.lineage.is_some() {
+            return Ok(None);
+        }
         let mut slot = std::pin::pin!(self.shared.slots.clone().acquire_owned());
         loop {
             tokio::select! {
                 biased;
                 Some(envelope) = self.controls.recv() => self.obey(envelope),
-                slot = &mut slot => return slot.map_err(|_| Stop::Cancelled),
+                slot = &mut slot => return slot.map(Some).map_err(|_| Stop::Cancelled),
             }
             self.check()?;
         }
@@ -188,7 +198,23 @@ impl Driver {
             let server = rehearsal.start(&mut self.job).await;
             self.scripted_model = Some(server.map_err(|error| Stop::failed(ErrorKind::Spawn, error.to_string()))?);
         }
+        if self.job.request.delegate {
+            self.open_delegation()
+                .await
+                .map_err(|error| Stop::failed(ErrorKind::Spawn, format!("cannot serve MCP: {error}")))?;
+        }
         self.converse().await
+    }
+
+    async fn open_delegation(&mut self) -> std::io::Result<()> {
+        let parent_id = self.job.run_id.clone();
+        let parent = self.shared.link(&parent_id).ok_or_else(|| std::io::Error::other("the run has gone"))?;
+        let lineage = Lineage { parent_id, parent, depth: self.lineage.as_ref().map_or(0, |own| own.depth) + 1 };
+        let script = self.rehearsal.as_ref().map(Rehearsal::child_script).transpose().map_err(std::io::Error::other)?;
+        self.delegation =
+            Some(Delegation::open(Harness { shared: self.shared.clone() }, &mut self.job, lineage, script).await?);
+        self.share_budget();
+        Ok(())
     }
 
     /// Starts the CLI. Any earlier one is gone, and its conversation is resumed.
@@ -223,9 +249,15 @@ impl Driver {
         Ok(())
     }
 
-    /// Ends the CLI and all that it started, and removes the run's place and files.
+    /// Ends the CLI and its child runs, side by side.
+    async fn end_all(&mut self) {
+        let children = futures_util::future::OptionFuture::from(self.delegation.take().map(Delegation::close));
+        tokio::join!(children, self.end_cli());
+    }
+
+    /// Ends all that the run started, and removes the run's place and files.
     async fn leave(&mut self) {
-        self.end_cli().await;
+        self.end_all().await;
         if let Some(place) = self.place.take()
             && let Err(error) = place.leave().await
         {

@@ -77,7 +77,7 @@ impl Driver {
         if self.stop.is_some() {
             // Its last words say what the turn cost.
             self.is_ending = true;
-            self.end_cli().await;
+            self.end_all().await;
         }
         self.journal.end_text();
         self.journal.tally.unfinished_tools().into_iter().for_each(|event| self.journal.record(event));

@@ -40,6 +40,7 @@ fn check(request: &Request) -> Result<(), Refusal> {
         ("approvals", request.approvals == Approvals::Ask),
         ("fail_on_denied", request.fail_on_denied),
         ("conversation", request.conversation),
+        ("delegate", request.delegate),
         ("worktree", request.worktree),
         ("verify", request.verify.is_some()),
     ];

@@ -14,6 +14,7 @@ mod access;
 mod budgets;
 mod conformance;
 mod control;
+mod delegation;
 mod profiles;
 
 use terret::vendors::{Capability, Catalog};
