@@ -98,6 +98,8 @@ pub enum Command {
     Import { file: PathBuf },
     /// Write a profile into a repository, as the vendor's own files
     Project(ProjectArgs),
+    /// Offer runs and terminal sessions over HTTP
+    Serve(crate::commands::serve::ServeArgs),
     /// Print a JSON Schema
     Schema { of: Shape },
     /// Watch a real CLI mend a small project under a scripted model; needs no account

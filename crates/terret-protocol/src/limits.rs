@@ -31,4 +31,12 @@ limits! {
     IDLE_SECONDS = 30 * 60, "seconds", "Silence that ends a run, unless `idle_timeout` says otherwise";
     APPROVAL_SECONDS = 10 * 60, "seconds", "The wait for an approval, unless `approval_timeout` says otherwise";
     LONGEST_SECONDS = 365 * 24 * 3600, "seconds", "The longest time limit that a request can name";
+    BODY_BYTES = 2 * MIB, "bytes", "The body of a request to the server, or one WebSocket message";
+    HEAD_BYTES = 64 * KIB, "bytes", "The address and headers of a request to the server";
+    ARRIVAL_SECONDS = 30, "seconds", "The server's wait for a request's headers, and then for its body";
+    CONNECTIONS = 512, "connections", "Open connections to the server, streams and WebSockets included";
+    PAGE_RUNS = 1_000, "runs", "One page of the server's list of runs";
+    TICKETS = 256, "tickets", "Unused WebSocket tickets. A further one replaces the oldest";
+    TICKET_SECONDS = 30, "seconds", "The life of a WebSocket ticket";
+    SHUTDOWN_SECONDS = 10, "seconds", "The server's wait for its runs and clients once it is told to stop";
 }

@@ -4,6 +4,7 @@ mod demo;
 mod history;
 mod keyboard;
 mod run;
+pub mod serve;
 pub mod session;
 mod setup;
 mod steer;
@@ -53,6 +54,7 @@ pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
         }
         Command::Import { file } => setup::import(&file)?,
         Command::Project(args) => setup::project(&builder().open()?, &args)?,
+        Command::Serve(args) => serve::serve(builder().open()?, args).await?,
         Command::Schema { of } => setup::schema(of)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

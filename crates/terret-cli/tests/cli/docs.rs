@@ -16,7 +16,7 @@ fn page(name: &str) -> String {
 }
 
 #[track_caller]
-fn assert_current(name: &str, wanted: &str) {
+pub fn assert_current(name: &str, wanted: &str) {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(repository_root().join("docs").join(name), wanted).unwrap();
     }

@@ -5,6 +5,7 @@ mod docs;
 mod faults;
 mod project;
 mod real;
+mod server;
 mod sessions;
 mod support;
 mod templates;

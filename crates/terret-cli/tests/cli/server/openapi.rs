@@ -1,0 +1,50 @@
+//! The OpenAPI document is current, and true of the server.
+
+use serde_json::json;
+
+use super::client::*;
+use crate::{docs::assert_current, faults::claude_like, support::*};
+
+#[test]
+fn the_document_in_docs_is_current() {
+    let world = World::new();
+    let document = Served::start(&world).get("/api/openapi.json").json(200);
+    assert_current("openapi.json", &format!("{document:#}\n"));
+}
+
+/// The server has no vendor on its PATH, so no generated request can start anything.
+fn run_schemathesis(mut world: World, settings: &str, flags: &[&str]) {
+    let program = repository_root().join("target/schemathesis/bin/schemathesis");
+    assert!(program.exists(), "schemathesis is missing: run scripts/test, which installs it");
+    world.configure("");
+    world.env.insert("PATH".into(), world.root.join("nothing").display().to_string());
+    let served = Served::start(&world);
+    let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,\
+                  response_headers_conformance,negative_data_rejection,unsupported_method,ignored_auth";
+    let mut command = world.program(program.to_str().unwrap());
+    command.args(["--config-file", &world.file("schemathesis.toml", settings), "run"]);
+    command.arg(format!("http://{}/api/openapi.json", served.address));
+    command.args(["--header", &format!("Authorization: {}", served.bearer()), "--checks", checks]);
+    command.args(["--max-examples", "25", "--generation-deterministic", "--suppress-health-check", "all"]);
+    let ran = Ran::from(command.args(flags).output().unwrap());
+    assert_eq!(ran.status, Some(0), "{}{}", ran.stdout, ran.stderr);
+    assert_eq!(served.stop().status, Some(0));
+}
+
+#[test]
+fn schemathesis_finds_no_fault() {
+    // That stream never ends.
+    run_schemathesis(World::new(), "", &["--exclude-operation-id", "follow_all_runs"]);
+}
+
+#[test]
+fn schemathesis_finds_no_fault_in_a_stored_run() {
+    let call = json!({ "type": "tool_use", "id": "1", "name": "Bash", "input": { "command": "ls" } });
+    let message = json!({ "type": "assistant", "message": { "id": "m", "content": [call] } });
+    let world = claude_like(&format!("say Looking.; echo '{message}'; echo chatter; finish Done."));
+    let run = world.run(&["child", "Go."]).completed("Done.");
+    assert_eq!(run.calls().len(), 1);
+    let settings = format!("[parameters]\n'path.id' = '{}'", run.id);
+    let flags = ["--include-path-regex", r"^/api/cli/runs/\{id\}", "--include-operation-id", "list_runs"];
+    run_schemathesis(world, &settings, &flags);
+}

@@ -1,0 +1,69 @@
+//! The table of routes. Each module describes its own, beside their handlers.
+
+mod controls;
+mod events;
+mod history;
+mod service;
+mod start;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::FromRequestParts,
+    http::{Method, StatusCode, request::Parts},
+    middleware::from_fn_with_state,
+};
+use serde::Deserialize;
+use terret::Run;
+
+use crate::{
+    App,
+    extract::Path,
+    guard, page,
+    problem::{Problem, Reply},
+    route::Route,
+};
+
+fn table() -> Vec<Route> {
+    [service::routes, start::routes, history::routes, events::routes, controls::routes]
+        .into_iter()
+        .flat_map(|routes| routes())
+        .collect()
+}
+
+pub fn router(app: &Arc<App>) -> Router {
+    let add = |router: Router<Arc<App>>, route: Route| {
+        let demand = from_fn_with_state((app.clone(), route.credential), guard::demand);
+        router.route(route.path, route.handler.route_layer(demand))
+    };
+    table()
+        .into_iter()
+        .fold(Router::new(), add)
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(page::serve)
+        .layer(from_fn_with_state(app.clone(), guard::keep_to_own_site))
+        .with_state(app.clone())
+}
+
+async fn wrong_method(method: Method) -> Problem {
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
+}
+
+/// The `{id}` in a path: a whole id, or any unique start of its random part.
+#[derive(Deserialize)]
+struct Id {
+    id: String,
+}
+
+/// The run that the path names.
+struct NamedRun(Run);
+
+impl FromRequestParts<Arc<App>> for NamedRun {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Reply<Self> {
+        let Path(Id { id }) = Path::from_request_parts(parts, app).await?;
+        app.harness.find(&id).await.map(Self).map_err(|error| Problem::of_finding("run", error))
+    }
+}
