@@ -75,7 +75,17 @@ async fn serve(app: Arc<App>, router: Router, socket: TcpStream, place: OwnedSem
     let (connection, router) = (Connection { local_ip, _place: Arc::new(place) }, TowerToHyperService::new(router));
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(connection.clone());
-        router.call(request)
+        let (is_reading, connection, answer) = (request.method().is_safe(), connection.clone(), router.call(request));
+        async move {
+            if is_reading {
+                return answer.await;
+            }
+            // A task, so that a client that hangs up leaves no change half made. A shutdown waits for it too.
+            let changing = tokio::spawn(async move { (answer.await, connection).0 });
+            let failed =
+                |_| Ok(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the handler panicked").into_response());
+            changing.await.unwrap_or_else(failed)
+        }
     });
     let mut exchange = pin!(http().serve_connection(TokioIo::new(socket), service).with_upgrades());
     tokio::select! {

@@ -28,7 +28,7 @@ use std::{
 };
 
 use terret::{Error, Harness, Result, limits};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
 pub use crate::credentials::Token;
 use crate::{connections::Connections, credentials::Tickets, guard::Hosts};
@@ -93,11 +93,14 @@ impl Server {
     pub async fn serve_until(self, stop: impl Future) -> Stopping {
         let Self { app, listener, .. } = self;
         let connections = Connections::new(app.clone());
+        let harness = app.harness.clone();
+        let mut background = JoinSet::new();
+        background.spawn(async move { harness.keep_sessions().await });
         tokio::select! {
             () = connections.accept_from(listener) => {}
             _ = stop => {}
         }
-        Stopping { app, connections }
+        Stopping { app, connections, _background: background }
     }
 }
 
@@ -106,6 +109,8 @@ impl Server {
 pub struct Stopping {
     app: Arc<App>,
     connections: Connections,
+    /// Dropping the set ends its task.
+    _background: JoinSet<()>,
 }
 
 impl Stopping {
@@ -113,6 +118,8 @@ impl Stopping {
     pub async fn finish(self) {
         let in_order = async {
             self.app.harness.shut_down().await;
+            // A look stores what is new in each session, such as the place in a script that the next server plays on.
+            let _ = self.app.harness.sessions().await;
             self.app.is_closing.send_replace(true);
             self.connections.closed().await;
         };

@@ -1,6 +1,6 @@
 //! Server-sent events. A stream is a cursor that moves only as its client reads, so nothing piles up or is lost.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     body::Body,
@@ -12,7 +12,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
 use terret::{Batch, Event, Events, Position, Refusal, is_default};
 
-use super::NamedRun;
+use super::{HEARTBEAT, NamedRun};
 use crate::{
     App, AppState,
     extract::{Query, parsed, text_header},
@@ -22,8 +22,7 @@ use crate::{
 
 const LAST_EVENT_ID: &str = "Last-Event-ID";
 const FRAME_START: &[u8] = b"event: coding_cli_event\ndata: ";
-/// Keeps proxies from closing an idle stream, and shows when a client has gone.
-const HEARTBEAT: (Duration, &[u8]) = (Duration::from_secs(15), b":\n\n");
+const EMPTY_COMMENT: &[u8] = b":\n\n";
 
 pub fn routes() -> Vec<Route> {
     let routes = [
@@ -124,7 +123,7 @@ impl Feed {
                 biased;
                 batch = self.events.next_batch() => return Ok(batch?.map(|batch| (frames(&batch, self.ids), self))),
                 () = self.app.closing(), if self.is_following => {}
-                () = tokio::time::sleep(HEARTBEAT.0) => return Ok(Some((HEARTBEAT.1.to_vec(), self))),
+                () = tokio::time::sleep(HEARTBEAT) => return Ok(Some((EMPTY_COMMENT.to_vec(), self))),
             }
             self = self.so_far();
         }

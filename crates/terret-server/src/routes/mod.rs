@@ -4,9 +4,11 @@ mod controls;
 mod events;
 mod history;
 mod service;
+mod sessions;
 mod start;
+mod terminal;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -25,11 +27,22 @@ use crate::{
     route::Route,
 };
 
+/// A quiet stream is written to this often, which keeps proxies from closing it and shows when its client has gone.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+
 fn table() -> Vec<Route> {
-    [service::routes, start::routes, history::routes, events::routes, controls::routes]
-        .into_iter()
-        .flat_map(|routes| routes())
-        .collect()
+    [
+        service::routes,
+        start::routes,
+        history::routes,
+        events::routes,
+        controls::routes,
+        sessions::routes,
+        terminal::routes,
+    ]
+    .into_iter()
+    .flat_map(|routes| routes())
+    .collect()
 }
 
 pub fn router(app: &Arc<App>) -> Router {

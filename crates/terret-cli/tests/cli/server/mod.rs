@@ -6,6 +6,8 @@ mod guard;
 mod lifetime;
 mod openapi;
 mod runs;
+mod sessions;
+mod socket;
 mod streams;
 
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::client::*;
+use super::{client::*, sessions::with_interface};
 use crate::{docs::assert_current, faults::claude_like, support::*};
 
 #[test]
@@ -13,7 +13,7 @@ fn the_document_in_docs_is_current() {
 }
 
 /// The server has no vendor on its PATH, so no generated request can start anything.
-fn run_schemathesis(mut world: World, settings: &str, flags: &[&str]) {
+fn run_schemathesis(mut world: World, settings: &str, flags: &[&str]) -> String {
     let program = repository_root().join("target/schemathesis/bin/schemathesis");
     assert!(program.exists(), "schemathesis is missing: run scripts/test, which installs it");
     world.configure("");
@@ -29,6 +29,15 @@ fn run_schemathesis(mut world: World, settings: &str, flags: &[&str]) {
     let ran = Ran::from(command.args(flags).output().unwrap());
     assert_eq!(ran.status, Some(0), "{}{}", ran.stdout, ran.stderr);
     assert_eq!(served.stop().status, Some(0));
+    ran.stdout
+}
+
+/// Generated ids name nothing, so these operations are given a real one.
+fn run_schemathesis_on(world: World, id: &str, collection: &str) {
+    let paths = format!(r"^/api/cli/{collection}/\{{id\}}");
+    let flags = ["--include-path-regex", &paths, "--include-operation-id", &format!("list_{collection}")];
+    let report = run_schemathesis(world, &format!("[parameters]\n'path.id' = '{id}'"), &flags);
+    assert!(!report.contains("Missing test data"), "{report}");
 }
 
 #[test]
@@ -44,7 +53,13 @@ fn schemathesis_finds_no_fault_in_a_stored_run() {
     let world = claude_like(&format!("say Looking.; echo '{message}'; echo chatter; finish Done."));
     let run = world.run(&["child", "Go."]).completed("Done.");
     assert_eq!(run.calls().len(), 1);
-    let settings = format!("[parameters]\n'path.id' = '{}'", run.id);
-    let flags = ["--include-path-regex", r"^/api/cli/runs/\{id\}", "--include-operation-id", "list_runs"];
-    run_schemathesis(world, &settings, &flags);
+    run_schemathesis_on(world, &run.id, "runs");
+}
+
+#[test]
+fn schemathesis_finds_no_fault_in_an_ended_session() {
+    let world = with_interface("echo Goodbye.");
+    let id = world.terret(&["session", "start", "child"]).ok().trim().to_owned();
+    world.terret(&["logs", &id, "--follow"]).ok();
+    run_schemathesis_on(world, &id, "sessions");
 }
