@@ -100,6 +100,8 @@ pub enum Command {
     Project(ProjectArgs),
     /// Serve MCP on stdio, so that an agent can hand tasks to others
     Mcp(crate::commands::mcp::McpArgs),
+    /// Offer runs and terminal sessions over HTTP
+    Serve(crate::commands::serve::ServeArgs),
     /// Print a JSON Schema
     Schema { of: Shape },
     /// Watch a real CLI mend a small project under a scripted model; needs no account

@@ -23,7 +23,7 @@ pub(crate) enum Control {
 }
 
 /// A message that a run has accepted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Sent {
     /// The number that its `turn_finished` event will have.
     pub turn: u64,

@@ -238,7 +238,12 @@ impl Harness {
 
     /// The events of all runs, those of other processes too, from now on.
     pub fn events(&self) -> Result<Events> {
-        Ok(self.events_after(Position { batch: self.shared.store.last_position()?, seq: u64::MAX }))
+        Ok(self.events_after(self.position()?))
+    }
+
+    /// The place after the last event that is stored.
+    pub fn position(&self) -> Result<Position> {
+        Ok(Position { batch: self.shared.store.last_position()?, seq: u64::MAX })
     }
 
     /// The events of all runs that come after this one.

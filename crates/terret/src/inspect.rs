@@ -11,7 +11,7 @@ use crate::{Harness, Result, admission};
 const VERSION_DEADLINE: Duration = Duration::from_secs(20);
 
 /// What a request would start. It holds no secret and no variable's value.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Plan {
     pub argv: Vec<String>,
     pub cwd: PathBuf,
@@ -24,7 +24,7 @@ pub struct Plan {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct VendorInfo {
     pub name: String,
     pub title: Option<String>,

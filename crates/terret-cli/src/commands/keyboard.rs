@@ -73,7 +73,10 @@ impl Keyboard {
 
     /// The line that answers the prompt, or `None` for Ctrl-D. Nothing is read while nothing is asked.
     pub async fn line(&mut self) -> Option<String> {
-        while self.is_prompted {
+        if !self.is_prompted {
+            return pending().await;
+        }
+        loop {
             if let Some(mut text) = is_attended().then(read_line).flatten() {
                 // The lines of a paste are all there at once, and are one message.
                 while let Some(more) =
@@ -89,7 +92,6 @@ impl Keyboard {
             }
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
-        pending().await
     }
 
     pub async fn obey(&mut self, line: Option<String>) {

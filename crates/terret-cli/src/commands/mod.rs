@@ -5,6 +5,7 @@ mod history;
 mod keyboard;
 pub mod mcp;
 mod run;
+pub mod serve;
 pub mod session;
 mod setup;
 mod steer;
@@ -55,6 +56,7 @@ pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
         Command::Mcp(args) => mcp::serve(builder().open()?, args).await?,
         Command::Import { file } => setup::import(&file)?,
         Command::Project(args) => setup::project(&builder().open()?, &args)?,
+        Command::Serve(args) => serve::serve(builder().open()?, args).await?,
         Command::Schema { of } => setup::schema(of)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

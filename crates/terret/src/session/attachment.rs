@@ -12,11 +12,17 @@ use crate::{Error, Result};
 /// Leaves the screen of the tmux client, and clears what it said on its way out.
 const CLEAR: &str = "\x1b[0m\x1b[H\x1b[2J";
 
+/// For tmux to read the keys that came just before a client left.
+const LINGER: std::time::Duration = std::time::Duration::from_millis(300);
+
 /// Dropping it detaches, and the session goes on.
 pub struct Attachment {
     session: Session,
     client: Option<(Reader, Box<dyn Child>)>,
     input: Input,
+    runtime: tokio::runtime::Handle,
+    /// What tmux said first.
+    greeting: VecDeque<u8>,
     /// The last screen of an ended session, which follows all else.
     farewell: Option<VecDeque<u8>>,
 }
@@ -29,14 +35,24 @@ impl Session {
     /// The output is for a terminal that understands xterm's sequences.
     pub async fn attach(&self, columns: u16, rows: u16) -> Result<Attachment> {
         check_size(columns, rows)?;
-        let (mut client, mut keyboard) = (None, None);
+        let (mut client, mut keyboard, mut greeting) = (None, None, Vec::with_capacity(1024));
         if self.require_open().await.is_ok() {
             let command = self.command(&["attach-session"], [("TERM".into(), "xterm-256color".into())].into())?;
             let terminal = self.place().await?.spawn_terminal(&command, columns, rows).await;
-            let terminal = terminal.map_err(|error| Error::Io(format!("cannot attach: {error}")))?;
+            let mut terminal = terminal.map_err(|error| Error::Io(format!("cannot attach: {error}")))?;
+            // Until tmux has taken the terminal over, the system would echo keys and change line endings.
+            let greeted = tokio::time::timeout(super::tmux::DEADLINE, terminal.screen.read_buf(&mut greeting)).await;
+            greeted.map(drop).map_err(|_| Error::Io("the session's tmux does not answer".into()))?;
             (client, keyboard) = (Some((terminal.screen, terminal.child)), Some(terminal.keyboard));
         }
-        Ok(Attachment { session: self.clone(), client, input: Input(Arc::new(Mutex::new(keyboard))), farewell: None })
+        Ok(Attachment {
+            session: self.clone(),
+            client,
+            input: Input(Arc::new(Mutex::new(keyboard))),
+            runtime: tokio::runtime::Handle::current(),
+            greeting: greeting.into(),
+            farewell: None,
+        })
     }
 }
 
@@ -48,6 +64,9 @@ impl Attachment {
     /// The next bytes for the terminal, or 0 at the end. An ended session gives its last screen first.
     /// Dropping the future loses nothing.
     pub async fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        if let Ok(count @ 1..) = self.greeting.read(buffer) {
+            return Ok(count);
+        }
         if let Some((screen, _)) = &mut self.client {
             // A terminal whose program has gone reports an error and not an end.
             match screen.read(buffer).await {
@@ -64,6 +83,16 @@ impl Attachment {
             self.farewell = Some(format!("{CLEAR}{}\r\n", screen.trim_end().replace('\n', "\r\n")).into_bytes().into());
         }
         Ok(self.farewell.as_mut().and_then(|rest| rest.read(buffer).ok()).unwrap_or(0))
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        let client = (self.client.take(), self.input.clone());
+        self.runtime.spawn(async move {
+            tokio::time::sleep(LINGER).await;
+            drop(client);
+        });
     }
 }
 

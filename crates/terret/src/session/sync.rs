@@ -75,7 +75,12 @@ impl Session {
     pub(super) async fn sync(&self) -> Result<Stored> {
         let stored = self.shared.store.get(self.key)?;
         match stored.owner.as_ref().map(|_| try_lock(&self.file(""))).transpose()?.flatten() {
-            Some(_one_at_a_time) => self.catch_up().await,
+            Some(one_at_a_time) => {
+                // A task, because closing a session must not be given up half way.
+                let session = self.clone();
+                let task = tokio::spawn(async move { session.catch_up().await.inspect(|_| drop(one_at_a_time)) });
+                task.await.map_err(|error| Error::Io(error.to_string()))?
+            }
             None => Ok(stored),
         }
     }

@@ -12,7 +12,7 @@ use crate::{Error, Result, home::at_socket};
 
 /// Relative to the session's directory, whose own path may be too long for a socket.
 const SOCKET: &str = "tmux.sock";
-const DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
 pub(super) fn session_name(id: &RunId) -> String {
     format!("terret-{id}")
