@@ -85,6 +85,14 @@ pub enum Command {
     /// Use a vendor's own terminal interface, in a session that outlives the terminal
     #[command(subcommand)]
     Session(crate::commands::session::Command),
+    /// Show the patch of a run that worked in a worktree
+    Diff(RunName),
+    /// Bring that patch into your own files, all or nothing
+    Apply(RunName),
+    /// Run a file of tasks, several at once
+    Batch(Box<crate::commands::many::BatchArgs>),
+    /// Give one task to several agents, each in a worktree of its own
+    Compare(Box<crate::commands::many::CompareArgs>),
     /// Remove old runs
     Prune(PruneArgs),
     /// List the vendors: whether each is installed, and what it can enforce
@@ -153,6 +161,12 @@ pub struct PruneArgs {
     /// Remove all finished runs
     #[arg(long, conflicts_with = "older_than")]
     pub all: bool,
+    /// Also remove work that was never applied
+    #[arg(long)]
+    pub unapplied: bool,
+    /// Remove only the worktrees, and keep the runs and their patches
+    #[arg(long)]
+    pub worktrees: bool,
     /// Only say what would be removed
     #[arg(long)]
     pub dry_run: bool,

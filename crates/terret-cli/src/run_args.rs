@@ -19,6 +19,13 @@ pub struct RunArgs {
     pub vendor: Option<String>,
     /// The task; with none, or "-", stdin is read
     pub prompt: Option<String>,
+    #[command(flatten)]
+    pub flags: RunFlags,
+}
+
+/// All that describes a run, but its vendor and prompt.
+#[derive(Args, Default)]
+pub struct RunFlags {
     /// The directory to work in [default: .]
     #[arg(short = 'C', value_name = "DIR")]
     pub directory: Option<PathBuf>,
@@ -90,11 +97,20 @@ pub struct RunArgs {
     #[arg(long, value_name = "TIME", value_parser = seconds, help_heading = "Budget")]
     pub idle_timeout: Option<u64>,
 
-    // The request has these fields, and the library says whether it can honour them.
-    #[arg(long, hide = true)]
+    /// Work in a private copy of the repository, and keep the changes as a patch
+    #[arg(long, help_heading = "Worktree and verification")]
     pub worktree: bool,
-    #[arg(long, hide = true, value_name = "COMMAND")]
+    /// A shell command that prepares the worktree first
+    #[arg(long, value_name = "COMMAND", help_heading = "Worktree and verification")]
+    pub setup: Option<String>,
+    /// A shell command that must succeed after the agent has finished
+    #[arg(long, value_name = "COMMAND", help_heading = "Worktree and verification")]
     pub verify: Option<String>,
+    /// Tries at passing --verify, whose output goes back to the agent [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Worktree and verification")]
+    pub max_attempts: Option<u32>,
+
+    // The request has these fields, and the library says whether it can honour them.
     #[arg(long, hide = true, value_enum)]
     pub isolation: Option<IsolationFlag>,
     #[arg(long, hide = true, value_name = "REF", requires = "isolation")]
@@ -164,6 +180,14 @@ pub enum IsolationFlag {
     Kubernetes,
 }
 
+impl std::ops::Deref for RunArgs {
+    type Target = RunFlags;
+
+    fn deref(&self) -> &RunFlags {
+        &self.flags
+    }
+}
+
 impl RunArgs {
     pub fn to_request(&self, harness: &Harness, mode: Mode) -> Result<Request, Refusal> {
         let mut request = self.request.as_deref().map(files::request).transpose()?.unwrap_or_default();
@@ -188,6 +212,17 @@ impl RunArgs {
         }
         Ok(request)
     }
+}
+
+impl RunFlags {
+    /// What the runs of a batch or comparison have in common.
+    pub fn for_many(&self) -> Result<Request, Refusal> {
+        if self.dry_run || self.resume.is_some() || self.output == Output::Events {
+            return Err(Refusal::new("", "--dry-run, --resume and `--output events` are for a single run"));
+        }
+        let mut request = self.request.as_deref().map(files::request).transpose()?.unwrap_or_default();
+        self.apply_flags(&mut request).map(|()| request)
+    }
 
     fn apply_flags(&self, request: &mut Request) -> Result<(), Refusal> {
         fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {
@@ -198,6 +233,8 @@ impl RunArgs {
         set(&mut request.system, &self.system);
         set(&mut request.resume, &self.resume);
         set(&mut request.rehearse, &self.rehearse);
+        set(&mut request.setup, &self.setup);
+        set(&mut request.max_attempts, &self.max_attempts);
         set(&mut request.verify, &self.verify);
         set(&mut request.trust, &self.trust.then_some(true));
         set(&mut request.schema, &self.schema.as_deref().map(files::schema).transpose()?);
@@ -295,7 +332,7 @@ pub fn tool_list(flags: &[String]) -> Vec<String> {
     flags.join(",").split(&mut is_separator).filter(|_| !flags.is_empty()).map(|tool| tool.trim().to_owned()).collect()
 }
 
-fn seconds(text: &str) -> Result<u64, String> {
+pub fn seconds(text: &str) -> Result<u64, String> {
     let duration = text.parse().map(std::time::Duration::from_secs).or_else(|_| humantime::parse_duration(text));
     match duration {
         Ok(duration) if duration.subsec_nanos() == 0 => Ok(duration.as_secs()),
@@ -303,7 +340,7 @@ fn seconds(text: &str) -> Result<u64, String> {
     }
 }
 
-fn micro_dollars(text: &str) -> Result<u64, String> {
+pub fn micro_dollars(text: &str) -> Result<u64, String> {
     match text.trim_start_matches('$').parse::<f64>() {
         Ok(dollars) if (1e-6..1e12).contains(&dollars) => Ok((dollars * 1e6).round() as u64),
         _ => Err("expected an amount of US dollars above 0, such as 2.50".into()),

@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use async_trait::async_trait;
-pub use local::{Local, MARKER_PREFIX};
+pub use local::{Local, MARKER_PREFIX, marker};
 use terret_protocol::{Isolation, Refusal, RunId};
 use tokio::io::{AsyncRead, AsyncWrite};
 

@@ -48,6 +48,16 @@ pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Refusal> {
     serde_path_to_error::deserialize(value).map_err(|error| explain(error.path(), &error.inner().to_string()))
 }
 
+/// Tables merge key by key. Every other value replaces.
+pub fn overlay(base: &mut Value, over: Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            over.into_iter().for_each(|(key, value)| overlay(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, over) => *base = over,
+    }
+}
+
 /// Serde lists every known name after an unknown one. A person wants the nearest.
 fn explain(path: &serde_path_to_error::Path, message: &str) -> Refusal {
     let field = path.to_string();

@@ -2,6 +2,7 @@
 //!
 //! Requests are strict, so that a misspelt limit is never silently dropped. This crate does no I/O.
 
+mod batch;
 pub mod document;
 mod event;
 mod ids;
@@ -12,6 +13,7 @@ mod refusal;
 mod request;
 mod result;
 
+pub use batch::{BatchRequest, BatchState, Comparison};
 pub use event::{Answer, Decision, Event, EventBody, McpServerStatus, ToolInfo, ToolKind};
 pub use ids::{RunId, VendorName};
 pub use isolation::{Docker, Isolation, Kubernetes, Mount, Resources};

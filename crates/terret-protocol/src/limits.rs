@@ -22,6 +22,9 @@ limits! {
     STDERR_LINE_BYTES = 4 * KIB, "bytes", "The part of one stderr line that is kept";
     STDERR_TAIL_BYTES = 8 * KIB, "bytes", "The tail of stderr that is kept to explain a failure";
     SECRET_MIN_BYTES = 8, "bytes", "The shortest value that is masked as a secret";
+    BATCH_TASKS = 100_000, "tasks", "A batch or comparison";
+    SERVER_BATCHES = 100, "batches", "Batches that a server remembers. The oldest finished one gives way";
+    CHECK_OUTPUT_BYTES = 16 * KIB, "bytes", "The tail of a set-up or verify command's output that is kept";
     DELEGATION_DEPTH = 3, "times", "A task being handed on, from run to child run";
     CHILD_RUNS = 4, "runs", "Children of one run that work at once";
     SESSIONS = 16, "sessions", "Terminal sessions open at once";

@@ -45,6 +45,7 @@ struct App {
     harness: Harness,
     token: Token,
     tickets: Tickets,
+    batches: routes::batches::Batches,
     hosts: Hosts,
     is_closing: watch::Sender<bool>,
 }
@@ -71,7 +72,14 @@ impl Server {
         let failed = |error| Error::Io(format!("cannot listen on {address}: {error}"));
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        let app = App { harness, token, tickets: Tickets::default(), hosts, is_closing: watch::Sender::new(false) };
+        let app = App {
+            harness,
+            token,
+            tickets: Tickets::default(),
+            batches: Default::default(),
+            hosts,
+            is_closing: watch::Sender::new(false),
+        };
         Ok(Self { app: Arc::new(app), listener, address })
     }
 
@@ -117,6 +125,7 @@ impl Stopping {
     /// Cancels the harness's runs, and closes each stream after their last events. Terminal sessions live on.
     pub async fn finish(self) {
         let in_order = async {
+            self.app.batches.cancel_all();
             self.app.harness.shut_down().await;
             // A look stores what is new in each session, such as the place in a script that the next server plays on.
             let _ = self.app.harness.sessions().await;

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 use terret_protocol::{Refusal, document};
 
 use crate::{Definition, Dialect, Job, Launch, adapter, dialect, job::is_identifier, launch};
@@ -85,7 +85,7 @@ impl Catalog {
             None => built_in(name),
         };
         let mut merged = base.as_ref().map_or_else(|| json!({}), |base| json!(**base));
-        overlay(&mut merged, json!(entry));
+        document::overlay(&mut merged, json!(entry));
         let definition: Definition = document::from_value(merged)?;
         definition.check().map_err(|refusal| match terret_protocol::nearest(name, built_in_names()) {
             Some(near) if definition.argv.is_empty() => refusal.hint(format!("did you mean to override `{near}`?")),
@@ -106,16 +106,6 @@ fn one_of<'a>(field: &str, given: &str, known: impl IntoIterator<Item = &'a str>
         return Ok(());
     }
     Err(Refusal::new(field, format!("unknown value `{given}`")).suggest(given, known))
-}
-
-/// Tables merge key by key. Every other value replaces.
-pub(crate) fn overlay(base: &mut Value, over: Value) {
-    match (base, over) {
-        (Value::Object(base), Value::Object(over)) => {
-            over.into_iter().for_each(|(key, value)| overlay(base.entry(key).or_insert(Value::Null), value));
-        }
-        (base, over) => *base = over,
-    }
 }
 
 fn built_in_names() -> [&'static str; BUILT_IN.len()] {

@@ -87,6 +87,12 @@ impl Job {
         &self.request.workdir
     }
 
+    /// For a CLI that keeps its money budget itself, in millionths of a dollar. Its cost is known too late to share
+    /// the budget as it goes, so child runs get a fixed half.
+    pub fn own_money_budget(&self) -> Option<u64> {
+        self.request.budget.max_money_micro_usd.map(|limit| if self.request.delegate { limit / 2 } else { limit })
+    }
+
     pub fn needs_port(&self) -> bool {
         adapter::of(&self.definition).is_some_and(|adapter| adapter.serves_http) && !self.is_interactive()
     }

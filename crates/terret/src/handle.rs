@@ -14,8 +14,8 @@ use crate::{
 /// A run of this process or another, live or finished. Dropping it does nothing to the run.
 #[derive(Clone)]
 pub struct Run {
-    shared: Arc<Shared>,
-    key: i64,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) key: i64,
     link: Option<Link>,
     id: RunId,
 }
@@ -67,7 +67,13 @@ impl Run {
 
     /// The result so far without its tool calls, which can be large.
     pub fn summary(&self) -> Result<RunResult> {
-        if let Some(outcome) = self.link.as_ref().and_then(|link| link.progress.borrow().outcome.clone()) {
+        if let Some(mut outcome) = self.link.as_ref().and_then(|link| link.progress.borrow().outcome.clone()) {
+            // Whether a patch has been applied is the one thing that changes after the end.
+            if let Some(stored) =
+                outcome.changes.as_ref().and_then(|_| self.shared.store.get(self.key).ok()?.result.changes)
+            {
+                outcome.changes = Some(stored);
+            }
             return Ok(outcome);
         }
         let mut result = self.shared.store.get(self.key)?.result;

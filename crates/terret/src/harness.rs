@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     ffi::OsString,
+    num::NonZeroU32,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -55,6 +56,10 @@ impl Shared {
     }
 }
 
+pub(crate) fn digest(text: &str) -> u128 {
+    uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, text.as_bytes()).as_u128()
+}
+
 /// Settings for a [`Harness`]. Each has the same default as the `terret` command.
 #[derive(Default)]
 pub struct Builder {
@@ -62,6 +67,7 @@ pub struct Builder {
     config: Option<Config>,
     config_file: Option<PathBuf>,
     env: Option<Environment>,
+    at_once: Option<NonZeroU32>,
     dialects: BTreeMap<String, DialectFactory>,
     isolators: BTreeMap<String, Arc<dyn Isolator>>,
 }
@@ -85,6 +91,11 @@ impl Builder {
     /// The variables that CLIs inherit, in place of this process's own.
     pub fn environment(self, variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>) -> Self {
         Self { env: Some(Environment::new(variables)), ..self }
+    }
+
+    /// Overrides the configuration's `max_concurrent_runs`.
+    pub fn max_concurrent_runs(self, runs: NonZeroU32) -> Self {
+        Self { at_once: Some(runs), ..self }
     }
 
     /// Adds a dialect that definitions can name.
@@ -122,7 +133,9 @@ impl Builder {
         let home = Home(home.canonicalize().map_err(Error::at("open", &home))?);
         let owner = uuid::Uuid::new_v4().simple().to_string()[16..].to_owned();
         self.isolators.entry("local".into()).or_insert_with(|| Arc::new(Local::new(home.process(&owner))));
-        let at_once = config.max_concurrent_runs.map_or(limits::CONCURRENT_RUNS, |runs| runs.get().into()) as usize;
+        let at_once =
+            self.at_once.or(config.max_concurrent_runs).map_or(limits::CONCURRENT_RUNS, |runs| runs.get().into())
+                as usize;
         let shared = Shared {
             store: Store::open(&home, &owner)?,
             home,
@@ -174,7 +187,7 @@ impl Harness {
 
     /// Starts a detached run, unless a stored run has this key already, and then returns that one.
     pub async fn start_once(&self, key: &str, request: Request) -> Result<Run> {
-        let digest = |text: &str| uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, text.as_bytes()).simple().to_string();
+        let digest = |text: &str| format!("{:032x}", digest(text));
         let once = digest(key) + &digest(&serde_json::to_string(&request)?);
         let earlier = || match self.shared.store.started_under(&digest(key))? {
             Some((_, stored)) if stored != once => Err(Error::Conflict("that key was used for another request".into())),
@@ -207,7 +220,10 @@ impl Harness {
             _ => Error::Busy(format!("{} runs are already waiting, which is the limit", limits::QUEUED_RUNS)),
         })?;
         recovery::close_abandoned(&self.shared).await?;
-        let admitted = admission::admit(&self.shared, request)?;
+        let mut admitted = admission::admit(&self.shared, request)?;
+        if let Some(lineage) = &lineage {
+            admitted.mask = crate::mask::Mask::new([admitted.mask.secrets(), lineage.mask.secrets()].concat());
+        }
         owner::be_present(&self.shared)?;
         // A task, so that a caller who gives up in between leaves no stored run without one.
         let starting = tokio::spawn(run::start(self.shared.clone(), admitted, once, lineage, place));

@@ -37,6 +37,18 @@ impl Home {
         self.0.join("sessions").join(&id.0)
     }
 
+    pub fn worktrees(&self) -> PathBuf {
+        self.0.join("worktrees")
+    }
+
+    pub fn patches(&self) -> PathBuf {
+        self.0.join("patches")
+    }
+
+    pub fn patch(&self, id: &RunId) -> PathBuf {
+        self.patches().join(format!("{id}.patch"))
+    }
+
     pub fn rehearsals(&self) -> PathBuf {
         self.0.join("rehearsals")
     }

@@ -45,6 +45,9 @@ impl Harness {
     pub fn dry_run(&self, request: Request) -> Result<Plan> {
         let admission::Admitted { job, mut launch, mask, .. } = admission::plan(&self.shared, request)?;
         launch.notes.extend(admission::locate(&job, &launch).err().map(|refusal| refusal.to_string()));
+        launch
+            .notes
+            .extend(job.request.worktree.then(|| "The run would work in a private copy of this directory.".into()));
         launch.argv.iter_mut().for_each(|argument| mask.text(argument));
         let names = |set: bool| {
             launch

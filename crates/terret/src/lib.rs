@@ -32,6 +32,7 @@
 mod admission;
 #[cfg(feature = "atomr")]
 mod atomr;
+mod batch;
 mod config;
 mod control;
 mod cursor;
@@ -45,13 +46,16 @@ mod mask;
 pub mod mcp;
 mod owner;
 mod project;
+mod prune;
 mod recovery;
 mod rehearsal;
 mod run;
 mod session;
 mod store;
 mod tally;
+mod worktree;
 
+pub use batch::BatchHandle;
 pub use config::{Config, Price};
 pub use control::Sent;
 pub use cursor::{Batch, Events, Position};
@@ -60,6 +64,7 @@ pub use handle::{Run, RunHandle, Turn};
 pub use harness::{Builder, Harness};
 pub use inspect::{Plan, VendorInfo};
 pub use project::{Change, Projected};
+pub use prune::{Pruned, Pruning};
 pub use session::{Attachment, Input, Session, SessionInfo};
 pub use store::RunFilter;
 pub use terret_isolation as isolation;

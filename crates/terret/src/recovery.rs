@@ -1,15 +1,15 @@
-//! Closes the runs of processes that died, and removes old runs.
+//! Closes the runs of processes that died.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use rusqlite::Connection;
-use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunId, RunResult, Timestamp, Usage};
+use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunResult, Timestamp, Usage};
 
 use crate::{
-    Harness, Result,
+    Result,
     harness::Shared,
     owner, session,
-    store::{Entry, Stored, Summary, batches_of, delete_runs},
+    store::{Entry, Stored, Summary, amend_result, batches_of},
     tally::Tally,
 };
 
@@ -19,6 +19,8 @@ pub(crate) async fn close_abandoned(shared: &Arc<Shared>) -> Result<()> {
             Box::pin(session::sync_all(shared)).await?;
             continue;
         }
+        // Two processes must not take one run's patch at once.
+        let _one_at_a_time = session::lock(&shared.home.processes()).await?;
         // Leftovers go first, so that a process that dies here leaves the work for the next.
         let _ = std::fs::remove_dir_all(shared.home.process(dead));
         for run in shared.store.owned_by(dead)? {
@@ -28,6 +30,7 @@ pub(crate) async fn close_abandoned(shared: &Arc<Shared>) -> Result<()> {
             {
                 message += &format!(", and its leftovers could not be removed: {error}");
             }
+            message.extend(keep_patch(shared, &run).await?.map(|failure| format!(". {failure}")));
             let error = RunError::new(ErrorKind::Interrupted, message);
             shared
                 .store
@@ -67,59 +70,17 @@ pub(crate) fn close(connection: &Connection, key: i64, reason: FinishReason, err
     Ok(tally.seq)
 }
 
-impl Harness {
-    /// The finished runs that began at least `age` ago, which are what [`prune`](Self::prune) would remove.
-    pub async fn prunable(&self, age: Duration) -> Result<Vec<RunId>> {
-        Ok(self.finished_before(age).await?.into_iter().map(|(_, id)| id).collect())
-    }
-
-    /// Removes those runs with their events and rehearsal homes, and gives the space back.
-    pub async fn prune(&self, age: Duration) -> Result<Vec<RunId>> {
-        let Shared { store, home, owner: own, .. } = &*self.shared;
-        let (keys, ids): (Vec<i64>, Vec<RunId>) = self.finished_before(age).await?.into_iter().unzip();
-        // In short transactions, so that live runs can write between them.
-        for chunk in keys.chunks(200).map(<[i64]>::to_vec) {
-            store.writer.transact(move |connection| delete_runs(connection, &chunk)).await?;
-        }
-        for directory in ids.iter().filter(|id| id.is_session()).map(|id| home.session(id)).filter(|dir| dir.exists()) {
-            std::fs::remove_dir_all(&directory).map_err(crate::Error::at("remove", &directory))?;
-        }
-        while store.writer.with_connection(release_some_pages).await? {}
-        // A directory is made only after its run is stored, so one that is listed first and then unused is stale.
-        let rehearsals = entries(&home.rehearsals());
-        let in_use = store.rehearsals_in_use()?;
-        let unused = rehearsals.into_iter().filter(|(name, _)| name.starts_with("cli-") && !in_use.contains(name));
-        // A process takes its lock a moment after it makes its directory.
-        let is_settled = |entry: &std::fs::DirEntry| {
-            entry
-                .metadata()
-                .and_then(|dir| dir.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 10))
-        };
-        let is_dead = |(name, entry): &(String, _)| name != own && is_settled(entry) && !owner::is_alive(home, name);
-        for (_, entry) in unused.chain(entries(&home.processes()).into_iter().filter(is_dead)) {
-            std::fs::remove_dir_all(entry.path()).map_err(crate::Error::at("remove", &entry.path()))?;
-        }
-        Ok(ids)
-    }
-
-    async fn finished_before(&self, age: Duration) -> Result<Vec<(i64, RunId)>> {
-        close_abandoned(&self.shared).await?;
-        self.shared.store.finished_before(Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN))
-    }
-}
-
-/// Returns whether free pages remain.
-fn release_some_pages(connection: &mut Connection) -> Result<bool> {
-    connection.prepare("PRAGMA incremental_vacuum(2000)")?.query_map([], |_| Ok(()))?.try_for_each(|row| row)?;
-    let remain = connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))? > 0;
-    if !remain {
-        connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
-    }
-    Ok(remain)
-}
-
-fn entries(directory: &std::path::Path) -> Vec<(String, std::fs::DirEntry)> {
-    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry)).collect()
+/// Keeps the work of a run that has no task to do so. Returns what went wrong.
+pub(crate) async fn keep_patch(shared: &Shared, run: &Stored) -> Result<Option<String>> {
+    let Some(worktree) = &run.carry.worktree else { return Ok(None) };
+    let (key, changes) = match worktree.capture(shared, &run.result.run_id).await {
+        Ok(changes) => (run.key, changes),
+        Err(error) => return Ok(Some(format!("No patch could be taken: {error}"))),
+    };
+    shared
+        .store
+        .writer
+        .transact(move |connection| amend_result(connection, key, |result| result.changes = changes))
+        .await?;
+    Ok(None)
 }

@@ -1,17 +1,14 @@
 //! The commands that read or trim the store.
 
-use std::{
-    io::{Write, stdout},
-    time::Duration,
-};
+use std::io::{Write, stdout};
 
-use terret::{Harness, RunFilter, RunResult, Timestamp};
+use terret::{Harness, Pruning, RunFilter, RunResult, Timestamp};
 
 use crate::{
     args::{Listing, Output, PruneArgs, RunsArgs},
     failure::Failure,
     render::{
-        cost, count, duration, one_line, print_json, print_line, print_table, printable, say, subject, summary,
+        cost, count, duration, one_line, plural, print_json, print_line, print_table, printable, say, subject, summary,
         transcript::{Purpose, Transcript},
     },
 };
@@ -43,7 +40,7 @@ pub async fn runs(harness: &Harness, args: RunsArgs) -> Result<(), Failure> {
             age(result.started_at),
             duration(summary::elapsed(result)),
             count(result.usage.total_tokens()),
-            if result.rehearsed { "rehearsed".into() } else { cost(&result.usage).unwrap_or("-".into()) },
+            summary::paid(result),
             one_line(&result.title, 50),
         ]
     };
@@ -144,14 +141,20 @@ pub async fn logs(harness: &Harness, name: &str, follow: bool, after: u64, outpu
 }
 
 pub async fn prune(harness: &Harness, args: &PruneArgs) -> Result<(), Failure> {
-    let age = if args.all { Duration::ZERO } else { args.older_than };
-    let ids = if args.dry_run { harness.prunable(age).await? } else { harness.prune(age).await? };
+    let PruneArgs { unapplied, worktrees, dry_run, .. } = *args;
+    let older_than = if args.all { 0 } else { args.older_than.as_secs() };
+    let pruned = harness.prune(Pruning { older_than, unapplied, worktrees_only: worktrees, dry_run }).await?;
     if args.format.is_json() {
-        return Ok(print_json(&ids)?);
+        return Ok(print_json(&pruned)?);
     }
-    ids.iter().try_for_each(print_line)?;
-    let verb = if args.dry_run { "Would remove" } else { "Removed" };
-    let scope = if args.all { String::new() } else { " (--older-than or --all takes newer ones)".into() };
-    say(format!("{verb} {} finished run{}{scope}.", ids.len(), if ids.len() == 1 { "" } else { "s" }));
+    pruned.runs.iter().try_for_each(print_line)?;
+    let (verb, what) =
+        (if dry_run { "Would remove" } else { "Removed" }, if worktrees { "the worktrees of " } else { "" });
+    let scope = if args.all { "" } else { " (--older-than or --all takes newer ones)" };
+    say(format!("{verb} {what}{}{scope}.", plural(pruned.runs.len(), "finished run")));
+    if !pruned.kept.is_empty() {
+        let kept: Vec<&str> = pruned.kept.iter().map(terret::RunId::short).collect();
+        say(format!("Kept, because their work was never applied (--unapplied removes them): {}", kept.join(" ")));
+    }
     Ok(())
 }

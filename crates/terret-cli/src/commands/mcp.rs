@@ -36,8 +36,9 @@ pub struct McpArgs {
 pub async fn serve(harness: Harness, args: McpArgs) -> Result<(), Failure> {
     let McpArgs { directory, access, allow, rehearse, budget } = args;
     let (access, allow, budget) = (access.into(), tool_list(&allow), budget.over(Default::default()));
-    let tools =
-        Tools::new(harness, Grant { access, allow, directory: Some(directory), budget, rehearse, ..Grant::default() });
+    let grant = Grant { access, allow, directory: Some(directory), budget, rehearse, ..Grant::default() };
+    grant.check()?;
+    let tools = Tools::new(harness, grant);
     let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let outcome = tokio::select! {
         outcome = tools.clone().serve_stdio() => outcome,

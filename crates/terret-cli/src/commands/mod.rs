@@ -3,7 +3,9 @@
 mod demo;
 mod history;
 mod keyboard;
+pub mod many;
 pub mod mcp;
+mod patch;
 mod run;
 pub mod serve;
 pub mod session;
@@ -33,6 +35,10 @@ pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
             return session::dispatch(&builder().open()?, command).await;
         }
         Command::Session(command) => return session::dispatch(&store()?, command).await,
+        Command::Batch(args) => return many::batch(builder(), *args).await,
+        Command::Compare(args) => return many::compare(builder(), *args).await,
+        Command::Diff(name) => patch::diff(&store()?, &name.run).await?,
+        Command::Apply(name) => patch::apply(&store()?, &name.run).await?,
         Command::Runs(args) => history::runs(&store()?, args).await?,
         Command::Show { run, format } => history::show(&store()?, &run.run, format).await?,
         Command::Logs { run, follow, after, output } => {

@@ -68,9 +68,7 @@ pub fn exit_status(reason: Option<FinishReason>) -> u8 {
 
 /// Starts a run, shows it, and returns only when it has ended, whatever happens to the output.
 pub async fn watch(harness: &Harness, request: Request, output: Output) -> Result<RunResult, Failure> {
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let signals = kinds.into_iter().filter(|kind| *kind != SignalKind::hangup() || !keyboard::ignores_hangup());
-    let signals = signals.map(signal).collect::<io::Result<Vec<_>>>()?;
+    let signals = stop_signals()?;
     // The CLI has a session of its own, so it would work on with nobody to keep its limits.
     let mut suspended = signal(SignalKind::from_raw(rustix::process::Signal::TSTP.as_raw()))?;
     tokio::spawn(async move {
@@ -89,7 +87,7 @@ pub async fn watch(harness: &Harness, request: Request, output: Output) -> Resul
             run.id().short()
         ));
     }
-    let mut transcript = Transcript::new(Purpose::Live, run.id(), &request.workdir);
+    let mut transcript = Transcript::new(Purpose::Live, run.id(), &run.summary()?.workdir);
     transcript.shows_text &= output == Output::Text;
     let shown = match output {
         Output::Events => copy_events(&run).await,
@@ -160,7 +158,7 @@ async fn cancel_on_signal(run: Run, mut signals: Vec<Signal>) {
     let mut was_signalled = false;
     loop {
         tokio::select! {
-            _ = futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))) => {
+            () = any(&mut signals) => {
                 was_signalled = true;
                 let _ = run.cancel().await;
             }
@@ -220,4 +218,13 @@ pub fn show_plan(plan: &Plan, output: Output) -> io::Result<()> {
     rows.iter()
         .filter(|(_, text)| !text.is_empty())
         .try_for_each(|(label, text)| print_line(format!("{label:<10} {}", printable(text))))
+}
+
+pub fn stop_signals() -> io::Result<Vec<Signal>> {
+    let hangup = (!keyboard::ignores_hangup()).then(SignalKind::hangup);
+    [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup).map(signal).collect()
+}
+
+pub async fn any(signals: &mut [Signal]) {
+    futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
 }

@@ -8,9 +8,8 @@ use std::{
 use clap::Args;
 use terret::{Error, Harness};
 use terret_server::{Options, Server, Token};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::keyboard;
+use super::run::{any, stop_signals};
 use crate::{
     failure::Failure,
     render::{print_line, say},
@@ -59,13 +58,4 @@ pub async fn serve(harness: Harness, args: ServeArgs) -> Result<(), Failure> {
         () = any(&mut signals) => {}
     }
     Ok(())
-}
-
-fn stop_signals() -> io::Result<Vec<Signal>> {
-    let hangup = (!keyboard::ignores_hangup()).then(SignalKind::hangup);
-    [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup).map(signal).collect()
-}
-
-async fn any(signals: &mut [Signal]) {
-    futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
 }

@@ -21,9 +21,13 @@ const DETACH_KEY: u8 = 0x1d;
 /// Undoes what a tmux client sets: the other screen, mouse and focus reports, bracketed paste, a hidden cursor.
 const RESET: &str =
     "\x1b[0m\x1b[r\x1b[?1049l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?1l\x1b>\x1b[?25h";
-const HEADLESS_FLAGS: [&str; 10] = [
+const HEADLESS_FLAGS: [&str; 14] = [
     "schema",
     "delegate",
+    "worktree",
+    "setup",
+    "verify",
+    "max_attempts",
     "conversation",
     "approvals",
     "approval_timeout",
@@ -86,6 +90,9 @@ async fn start(harness: &Harness, args: &RunArgs, detach: bool) -> Outcome {
         return Ok(status::COMPLETED);
     }
     let session = harness.start_session(request).await.map_err(|error| args.in_own_words(error))?;
+    if args.rehearse.is_some() && (detach || !is_on_terminal()) {
+        say("note: the scripted model answers only while a Terret is attached to the session, or `terret serve` runs");
+    }
     match args.output {
         crate::args::Output::Text if !detach && is_on_terminal() => return attach(harness, &session).await,
         crate::args::Output::Text => print_line(session.id())?,

@@ -85,6 +85,10 @@ pub fn count(number: u64) -> String {
     }
 }
 
+pub fn plural(number: usize, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
 /// An estimate begins with `~`.
 pub fn cost(usage: &Usage) -> Option<String> {
     let about = if usage.cost_estimated { "~" } else { "" };

@@ -32,10 +32,20 @@ pub fn elapsed(result: &RunResult) -> Duration {
     result.ended_at.unwrap_or_else(Timestamp::now).duration_since(result.started_at).unsigned_abs()
 }
 
+/// The cost, for a table.
+pub fn paid(result: &RunResult) -> String {
+    if result.rehearsed { "rehearsed".into() } else { cost(&result.usage).unwrap_or("-".into()) }
+}
+
+pub fn size(changes: &terret::Changes) -> String {
+    format!("{}, +{} -{}", super::plural(changes.files.len(), "file"), changes.lines_added, changes.lines_removed)
+}
+
 pub fn headline(result: &RunResult) -> String {
     let tokens = result.usage.total_tokens();
     let parts = [
         Some(format!("{} in {}", state(result), duration(elapsed(result)))),
+        result.verification.as_ref().filter(|verification| verification.passed).map(|_| "verified".into()),
         (tokens > 0).then(|| format!("{} tokens", count(tokens))),
         if result.rehearsed { Some("scripted model, no cost".into()) } else { cost(&result.usage) },
         result.paid_by.as_ref().filter(|_| !result.rehearsed).map(|payer| format!("paid by {}", one_line(payer, 60))),
@@ -65,6 +75,11 @@ pub fn advice(result: &RunResult, request: &Request, definition: Option<&Definit
     }
     let denials: BTreeSet<String> = result.denied_tools.iter().map(|tool| denial(tool, request)).collect();
     lines.extend(denials);
+    lines.extend(result.changes.iter().map(|changes| match changes {
+        _ if changes.files.is_empty() => "changes: none".into(),
+        _ if changes.applied => format!("changes: {}, applied", size(changes)),
+        _ => format!("changes: {} (terret diff {run}, terret apply {run})", size(changes)),
+    }));
     let can_resume = definition.is_some_and(|definition| definition.abilities().contains(&Capability::Resume));
     let is_lost = result.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Resume);
     if can_resume && !is_lost && result.vendor_session_id.is_some() && result.finish_reason.is_some() {

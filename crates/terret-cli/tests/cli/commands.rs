@@ -52,10 +52,10 @@ fn runs_are_listed_filtered_and_pruned() {
     assert_eq!(titles(&["--before", &ids[2], "--vendor", "child"]), "fail one");
     assert_eq!(world.terret(&["runs"]).ok().lines().count(), 5);
 
-    assert_eq!(world.terret(&["prune", "-o", "json"]).json(), json!([]));
-    assert_eq!(world.terret(&["prune", "--all", "--dry-run", "-o", "json"]).json(), json!(ids));
+    assert_eq!(world.terret(&["prune", "-o", "json"]).json()["runs"], json!([]));
+    assert_eq!(world.terret(&["prune", "--all", "--dry-run", "-o", "json"]).json()["runs"], json!(ids));
     assert!(world.store_holds("private-answer"));
-    assert_eq!(world.terret(&["prune", "--all", "-o", "json"]).json(), json!(ids));
+    assert_eq!(world.terret(&["prune", "--all", "-o", "json"]).json()["runs"], json!(ids));
     assert_eq!((titles(&[]).as_str(), world.store_holds("private-answer")), ("wait", false));
     world.terret(&["show", &ids[0]]).refused(&["no run matches"]);
 }

@@ -1,5 +1,6 @@
 //! Drives the `terret` binary as a user does. One test binary, because each would link the whole program.
 
+mod batches;
 mod commands;
 mod docs;
 mod faults;
@@ -10,3 +11,4 @@ mod sessions;
 mod support;
 mod templates;
 mod terminal;
+mod worktrees;

@@ -127,14 +127,28 @@ fn two_new_sessions_in_one_directory_each_get_their_own_events() {
             for reply in ["North.", "South."] {
                 sessions.push((
                     reply,
-                    harness.start_session(rehearsed(world, vendor, &format!("say = '{reply}'"), "Go.")).await.unwrap(),
+                    harness
+                        .start_session(rehearsed(
+                            world,
+                            vendor,
+                            &format!("say = '{reply}', repeat = true"),
+                            "1. Loading C:\\",
+                        ))
+                        .await
+                        .unwrap(),
                 ));
             }
             for (reply, session) in sessions {
                 eventually("its text", || world.terret(&["logs", &session.id().0]).ok().contains(reply).then_some(()));
                 session.stop().await.unwrap();
                 let result = session.run().summary().unwrap();
-                assert!(result.final_text == reply && result.vendor_session_id.is_some());
+                assert_eq!(result.final_text, reply);
+                let again =
+                    Request { resume: Some(session.id().0.clone()), prompt: "2. More.".into(), ..Request::default() };
+                let again = harness.start_session(again).await.unwrap();
+                eventually("its text", || world.terret(&["logs", &again.id().0]).ok().contains(reply).then_some(()));
+                again.stop().await.unwrap();
+                world.run(&["--resume", &session.id().0, "Go on."]).completed(reply);
             }
         });
     }
@@ -284,4 +298,15 @@ fn a_person_attaches_detaches_and_comes_back() {
     terminal.await_text("got typed");
     terminal.tmux("send-keys Enter");
     assert!(terminal.await_text("exit status 0").contains("goodbye\ncompleted in"));
+}
+
+#[test]
+fn a_session_that_ends_unwatched_leaves_nothing_running() {
+    let seconds = unique_seconds();
+    let world = with_tui(&format!("setsid sleep {seconds} & until [ -e go ]; do sleep 0.05; done"));
+    let _stops = StopsSessions(&world);
+    world.terret(&["session", "start", "tui"]).ok();
+    eventually("its child", || is_running(&seconds).then_some(()));
+    world.put("go", "");
+    eventually("the sweep", || (!is_running(&seconds)).then_some(()));
 }

@@ -57,7 +57,8 @@ impl Isolator for Local {
     }
 }
 
-fn marker(run_id: &RunId) -> String {
+/// The name of the variable that a run's local processes carry.
+pub fn marker(run_id: &RunId) -> String {
     let unique: String = run_id.random_part().chars().filter(char::is_ascii_alphanumeric).collect();
     format!("{MARKER_PREFIX}{unique}")
 }

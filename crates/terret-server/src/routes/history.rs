@@ -1,6 +1,6 @@
 //! Reads and prunes the stored runs.
 
-use std::{future::ready, time::Duration};
+use std::future::ready;
 
 use axum::{
     Json,
@@ -11,7 +11,9 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
-use terret::{Error, Harness, Mode, Refusal, Request, Run, RunFilter, RunId, RunResult, is_default, limits};
+use terret::{
+    Error, Harness, Mode, Pruned, Pruning, Refusal, Request, Run, RunFilter, RunId, RunResult, is_default, limits,
+};
 
 use super::NamedRun;
 use crate::{
@@ -156,23 +158,6 @@ async fn request(NamedRun(run): NamedRun) -> Reply<Json<Request>> {
     Ok(Json(run.request()?))
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Pruning {
-    /// Seconds since a run began.
-    older_than: u64,
-    /// Name the runs, and remove nothing.
-    #[serde(default)]
-    dry_run: bool,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Pruned {
-    runs: Vec<RunId>,
-}
-
-async fn prune(State(app): AppState, Body(Pruning { older_than, dry_run }): Body<Pruning>) -> Reply<Json<Pruned>> {
-    let age = Duration::from_secs(older_than);
-    let runs = if dry_run { app.harness.prunable(age).await } else { app.harness.prune(age).await };
-    Ok(Json(Pruned { runs: runs? }))
+async fn prune(State(app): AppState, Body(pruning): Body<Pruning>) -> Reply<Json<Pruned>> {
+    Ok(Json(app.harness.prune(pruning).await?))
 }

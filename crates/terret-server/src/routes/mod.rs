@@ -1,8 +1,10 @@
 //! The table of routes. Each module describes its own, beside their handlers.
 
+pub mod batches;
 mod controls;
 mod events;
 mod history;
+mod patches;
 mod service;
 mod sessions;
 mod start;
@@ -40,6 +42,8 @@ fn table() -> Vec<Route> {
         history::routes,
         events::routes,
         controls::routes,
+        patches::routes,
+        batches::routes,
         sessions::routes,
         terminal::routes,
     ]

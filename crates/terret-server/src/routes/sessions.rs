@@ -77,7 +77,14 @@ struct SessionStarted {
     info: SessionInfo,
 }
 
-async fn start(State(app): AppState, Body(request): Body<Request>) -> Reply<impl IntoResponse> {
+async fn start(
+    State(app): AppState,
+    headers: axum::http::HeaderMap,
+    Body(request): Body<Request>,
+) -> Reply<impl IntoResponse> {
+    if headers.contains_key("idempotency-key") {
+        return Err(terret::Refusal::new("Idempotency-Key", "only a run can be started under a key").into());
+    }
     let explain = explainer(&request);
     let session = app.harness.start_session(request).await.map_err(|error| match error {
         // atomr's clients expect a 400 for one session too many.

@@ -63,7 +63,7 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     }
     arguments.extend(request.budget.max_turns.map(|turns| option("--max-turns", turns)));
     // The stream gives a cost only when a turn ends, so only the CLI can stop in time.
-    if let Some(micro_usd) = request.budget.max_money_micro_usd {
+    if let Some(micro_usd) = job.own_money_budget() {
         let left = micro_usd as f64 / 1e6 - job.spent.cost_usd.unwrap_or(0.0);
         arguments.push(option("--max-budget-usd", format!("{:.6}", left.max(1e-6))));
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use terret_protocol::{Access, Refusal, document};
 
 use super::codex::{Thread, home};
-use crate::{Content, Job, Launch, catalog::overlay, profile, tools::ToolRef};
+use crate::{Content, Job, Launch, profile, tools::ToolRef};
 
 const HOME: &str = "codex-home";
 const LAYER: &str = "terret";
@@ -33,10 +33,8 @@ pub(super) fn prepare(job: &Job, launch: &mut Launch) -> Result<Vec<String>, Ref
     linked.into_iter().for_each(|name| launch.add(Path::new(HOME).join(&name), Content::Link(users_home.join(name))));
     launch.add(Path::new(HOME).join("sessions"), Content::LinkToFolder(users_home.join("sessions")));
     launch.skills(job, &format!("{HOME}/skills"))?;
-    launch.env.set(
-        "CODEX_SQLITE_HOME",
-        job.env.directory("CODEX_SQLITE_HOME", &users_home.to_string_lossy()).to_string_lossy(),
-    );
+    // Codex's index would name the session's file by its path through this home, and then fail to resume it.
+    launch.env.set("CODEX_SQLITE_HOME", launch.path(HOME));
     launch.env.set("CODEX_HOME", launch.path(HOME));
     if job.access() == Access::Edit && job.tools.approves("shell") {
         launch.notes.push(
@@ -60,7 +58,7 @@ fn layer(job: &Job, user: &Value) -> Result<Value, Refusal> {
         "developer_instructions": params["developerInstructions"],
     });
     for (key, value) in params["config"].as_object().into_iter().flatten() {
-        overlay(&mut layer, key.rsplit('.').fold(value.clone(), |inner, part| json!({part: inner})));
+        document::overlay(&mut layer, key.rsplit('.').fold(value.clone(), |inner, part| json!({part: inner})));
     }
     if let Some(effort) = &job.request.effort {
         layer["model_reasoning_effort"] = json!(effort);

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use terret_protocol::{Access, Refusal, ToolKind, document};
 
 use super::option;
-use crate::{Job, Launch, catalog::overlay, profile, repository, tools::ToolRef};
+use crate::{Job, Launch, profile, repository, tools::ToolRef};
 
 /// A repository can undo a top-level permission list, but not that of an agent which it does not know of.
 pub(crate) const AGENT: &str = "terret";
@@ -33,9 +33,9 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
         "default_agent": AGENT,
         "experimental": {"continue_loop_on_deny": true},
     });
-    overlay(&mut config, own);
+    document::overlay(&mut config, own);
     if profile::has_skills(&request.project) {
-        overlay(&mut config, json!({"skills": {"paths": [launch.skills(job, "skills")?]}}));
+        document::overlay(&mut config, json!({"skills": {"paths": [launch.skills(job, "skills")?]}}));
     }
     if let Some(model) = &request.model {
         config["model"] = json!(model);

@@ -10,14 +10,19 @@ pub(super) fn normalise(request: &mut Request) -> Result<(), Refusal> {
     if request.vendor.as_str().is_empty() {
         return Err(Refusal::new("vendor", "it is missing"));
     }
-    let not_built = [
-        ("worktree", request.worktree),
-        ("setup", request.setup.is_some()),
-        ("verify", request.verify.is_some()),
-        ("max_attempts", request.max_attempts.is_some()),
-    ];
-    if let Some((field, _)) = not_built.into_iter().find(|(_, asked)| *asked) {
-        return Err(Refusal::new(field, "this version of Terret does not support it").hint("leave it out"));
+    if request.setup.is_some() && !request.worktree {
+        return Err(Refusal::new("setup", "it prepares a worktree, and the run has none").hint("set `worktree`"));
+    }
+    if request.max_attempts.is_some() && request.verify.is_none() {
+        return Err(Refusal::new("max_attempts", "nothing says whether an attempt passed").hint("set `verify`"));
+    }
+    for (field, script) in [("setup", &request.setup), ("verify", &request.verify)] {
+        let is_unusable = |script: &String| {
+            script.trim().is_empty() || script.contains('\0') || script.len() as u64 > limits::ARGUMENT_BYTES / 2
+        };
+        if script.as_ref().is_some_and(is_unusable) {
+            return Err(Refusal::new(field, "it must be a shell command of at most 64 KiB"));
+        }
     }
     if request.approval_timeout.is_some() && request.approvals != Approvals::Ask {
         return Err(Refusal::new("approval_timeout", "nothing is asked").hint("set `approvals` to `ask`"));
@@ -54,7 +59,7 @@ fn directory(field: &str, path: &Path) -> Result<std::path::PathBuf, Refusal> {
     }
 }
 
-fn check_numbers(request: &Request) -> Result<(), Refusal> {
+pub(crate) fn check_numbers(request: &Request) -> Result<(), Refusal> {
     let (budget, longest) = (&request.budget, limits::LONGEST_SECONDS);
     let numbers = [
         ("budget.wall_clock", budget.wall_clock, longest),
@@ -63,6 +68,7 @@ fn check_numbers(request: &Request) -> Result<(), Refusal> {
         ("budget.max_tokens", budget.max_tokens, u64::MAX),
         ("budget.max_money_micro_usd", budget.max_money_micro_usd, u64::MAX),
         ("budget.max_turns", budget.max_turns, u64::MAX),
+        ("max_attempts", request.max_attempts.map(u64::from), u64::MAX),
         ("attempt", request.attempt.map(u64::from), u64::MAX),
     ];
     for (field, number, most) in numbers {

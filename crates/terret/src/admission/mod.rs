@@ -10,13 +10,16 @@ use terret_isolation::Isolator;
 use terret_protocol::{Isolation, Mode, Refusal, Request, RunId, RunResult, Timestamp};
 use terret_vendors::{Capability, Job, Launch};
 
+pub(crate) use self::{checks::check_numbers, secrets::command_environment};
 use crate::{
     Result,
     harness::Shared,
+    home::Home,
     mask::Mask,
     mcp,
     rehearsal::Rehearsal,
     store::{Carry, NewRun, Rehearsed, Summary},
+    worktree::Worktree,
 };
 
 pub(crate) struct Admitted {
@@ -25,6 +28,7 @@ pub(crate) struct Admitted {
     pub rehearsal: Option<Rehearsal>,
     pub validator: Option<jsonschema::Validator>,
     pub mask: Mask,
+    pub worktree: Option<Worktree>,
     secret_names: Vec<String>,
     /// How the CLI would start now. A run plans again when its turn comes.
     pub launch: Launch,
@@ -34,7 +38,7 @@ const TITLE_CHARACTERS: usize = 120;
 
 impl Admitted {
     /// The row to store, and the state that the run starts from.
-    pub fn record(&self, owner: &str, once: Option<String>) -> Result<(NewRun, RunResult, Carry)> {
+    pub fn record(&self, home: &Home, owner: &str, once: Option<String>) -> Result<(NewRun, RunResult, Carry)> {
         let Self { job, rehearsal, mask, .. } = self;
         let request = &job.request;
         let mut title = request.prompt.trim_start().lines().next().unwrap_or_default().to_owned();
@@ -48,7 +52,7 @@ impl Admitted {
             model: request.model.clone(),
             vendor_session_id: job.session.clone(),
             rehearsed: rehearsal.is_some(),
-            workdir: request.workdir.clone(),
+            workdir: self.worktree.as_ref().map_or_else(|| request.workdir.clone(), |worktree| worktree.workdir(home)),
             title: title.chars().take(TITLE_CHARACTERS).collect(),
             task_id: request.task_id.clone(),
             metadata,
@@ -58,6 +62,7 @@ impl Admitted {
             usage: job.usage_before,
             rehearsed: rehearsal.as_ref().map(|rehearsal| rehearsal.progress.clone()),
             secret_names: self.secret_names.clone(),
+            worktree: self.worktree.clone(),
             terminal: None,
         };
         let new_run = NewRun {
@@ -108,6 +113,8 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
         shared.isolators.get(isolation.name()).cloned().ok_or_else(|| unknown_isolation(shared, &isolation))?;
     isolator.check(&isolation)?;
 
+    let fresh = || request.worktree.then(|| Worktree::plan(shared, run_id.clone(), &request.workdir));
+    let worktree = earlier.carry.worktree.map(Ok).or_else(fresh).transpose()?;
     let mut rehearsal = None;
     if request.rehearse.is_some() {
         let progress = match earlier.carry.rehearsed {
@@ -144,7 +151,7 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
     let secret_names: BTreeSet<String> = secrets::named_in(&job.request).chain(earlier.carry.secret_names).collect();
     let secret_names = Vec::from_iter(secret_names);
     let mask = secrets::mask(&shared.env, &job, &launch, &secret_names);
-    Ok(Admitted { job, isolator, rehearsal, validator, mask, secret_names, launch })
+    Ok(Admitted { job, isolator, rehearsal, validator, mask, worktree, secret_names, launch })
 }
 
 /// The path of the launch's program on this machine.

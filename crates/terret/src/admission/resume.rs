@@ -42,7 +42,17 @@ pub(super) fn inherit(shared: &Shared, request: &mut Request) -> Result<Earlier>
         _ => {}
     }
     let instructions_changed = (&before.system, &before.project) != (&request.system, &request.project);
-    Ok(Earlier { carry: latest.carry, instructions_changed })
+    let mut carry = latest.carry;
+    carry.worktree.take_if(|_| !request.workdir.canonicalize().is_ok_and(|dir| dir == before.workdir));
+    if carry.worktree.as_ref().is_some_and(|worktree| !worktree.exists(&shared.home)) {
+        let refusal = Refusal::new("resume", "the conversation's worktree is gone");
+        return Err(refusal.hint("apply its patch, and start a new run").into());
+    }
+    if carry.worktree.is_some() && request.setup.is_some() {
+        return Err(Refusal::new("setup", "the conversation's worktree is set up already").into());
+    }
+    request.worktree |= carry.worktree.is_some();
+    Ok(Earlier { carry, instructions_changed })
 }
 
 fn take_over(request: &mut Request, earlier: &Stored, before: Request) -> Result<(), Refusal> {
@@ -70,6 +80,7 @@ fn take_over(request: &mut Request, earlier: &Stored, before: Request) -> Result
         fill(&mut request.allow, before.allow);
     }
     fill(&mut request.vendor, before.vendor);
+    let directory = before.workdir.clone();
     fill(&mut request.workdir, before.workdir);
     fill(&mut request.isolation, before.isolation);
     fill(&mut request.project, before.project);
@@ -79,7 +90,7 @@ fn take_over(request: &mut Request, earlier: &Stored, before: Request) -> Result
     fill(&mut request.model, before.model);
     fill(&mut request.effort, before.effort);
     // Trust was given to one directory.
-    if request.workdir.canonicalize().is_ok_and(|dir| dir == earlier.result.workdir) {
+    if request.workdir.canonicalize().is_ok_and(|dir| dir == directory) {
         fill(&mut request.trust, before.trust);
     }
     Ok(())

@@ -37,6 +37,18 @@ pub(super) fn environment(host: &Environment, mut env: Environment, request: &Re
     Ok(env)
 }
 
+/// For the user's own commands, which run what the agent wrote and so get no vendor's key.
+pub(crate) fn command_environment(shared: &crate::harness::Shared, job: &Job) -> Result<Environment, Refusal> {
+    let mut env = environment(&shared.env, shared.env.clone(), &job.request)?;
+    for name in shared.catalog.names() {
+        shared.catalog.get(name)?.key_names().iter().for_each(|key| env.remove(key));
+    }
+    env.set("PWD", job.workdir().to_string_lossy());
+    env.set("TERRET_RUN_ID", &job.run_id.0);
+    env.set("TERRET_ATTEMPT", job.request.attempt.unwrap_or(1).to_string());
+    Ok(env)
+}
+
 pub(super) fn mask(host: &Environment, job: &Job, launch: &Launch, by_name: &[String]) -> Mask {
     let request = &job.request;
     let is_named = |name: &str| job.definition.key_names().iter().chain(by_name).any(|named| named == name);

@@ -24,6 +24,8 @@ const HEADER: &str = "Authorization";
 pub(crate) struct Lineage {
     pub parent_id: RunId,
     pub parent: Link,
+    /// The parent's secrets are its children's too.
+    pub mask: crate::mask::Mask,
     /// 1 for the child of a run that a person or a program started.
     pub depth: u64,
 }

@@ -125,6 +125,21 @@ impl Grant {
         if !workdir.starts_with(&root) {
             return Err(Refusal::new("workdir", format!("it must be inside {}", root.display())));
         }
+        // Vendors guard `.git` and their own settings only from outside those folders.
+        let is_hidden = |part: &std::ffi::OsStr| part.as_encoded_bytes().starts_with(b".");
+        if self.access != Access::Full && workdir.iter().skip(root.iter().count()).any(is_hidden) {
+            return Err(Refusal::new("workdir", "it cannot be in a hidden folder"));
+        }
         Ok(workdir)
+    }
+
+    /// Refuses a grant under which no run could start.
+    pub fn check(&self) -> Result<(), Refusal> {
+        if let Some(tool) = self.allow.iter().find(|tool| ToolKind::from_name(tool).is_none()) {
+            return Err(Refusal::new("allow", format!("`{tool}` is not a kind of tool"))
+                .suggest(tool, ToolKind::ALL.map(ToolKind::name)));
+        }
+        self.rehearse.iter().try_for_each(|script| crate::files::read(script).map(drop))?;
+        self.directory.iter().try_for_each(|_| self.workdir(None).map(drop))
     }
 }

@@ -37,6 +37,8 @@ struct State {
     /// Each run, and the last of its events that was told as progress.
     started: Mutex<HashMap<RunId, u64>>,
     latest: Mutex<Option<RunId>>,
+    /// The money that each child run may spend.
+    allowances: Mutex<HashMap<RunId, u64>>,
     /// Held while a run starts. False once the client has gone.
     is_open: tokio::sync::Mutex<bool>,
 }
@@ -157,7 +159,15 @@ impl Tools {
 
     pub(super) fn for_client(harness: Harness, grant: Grant, lineage: Option<Lineage>) -> Self {
         let (grant, is_open) = (Mutex::new(grant), tokio::sync::Mutex::new(true));
-        Self(Arc::new(State { harness, grant, lineage, started: Mutex::default(), latest: Mutex::default(), is_open }))
+        Self(Arc::new(State {
+            harness,
+            grant,
+            lineage,
+            started: Mutex::default(),
+            latest: Mutex::default(),
+            allowances: Mutex::default(),
+            is_open,
+        }))
     }
 
     /// Takes no more runs, cancels those that it started, and waits for them.
@@ -187,6 +197,7 @@ impl Tools {
         if !*is_open {
             return Err(Error::Conflict("your own run is ending".into()));
         }
+        let mut allowance = None;
         if let Some(lineage) = &self.0.lineage {
             if request.delegate && lineage.depth >= limits::DELEGATION_DEPTH {
                 return Err(Refusal::new(
@@ -201,11 +212,20 @@ impl Tools {
                     limits::CHILD_RUNS
                 )));
             }
+            // A vendor may report its cost only at the end, so what a live child could spend is set aside.
+            let mut allowances = lock(&self.0.allowances);
+            allowances.retain(|id, _| self.0.harness.shared.link(id).is_some());
+            let free =
+                self.grant().budget.max_money_micro_usd.map(|left| left.saturating_sub(allowances.values().sum()));
+            allowance = free.map(|free| (free / 2).max(1));
+            request.budget.max_money_micro_usd = allowance;
             request.metadata.insert("parent_run_id".into(), json!(lineage.parent_id));
         }
         let run = self.0.harness.start_under(None, self.0.lineage.clone(), request).await?.detach();
         lock(&self.0.started).insert(run.id().clone(), 0);
-        *lock(&self.0.latest) = Some(run.id().clone());
+        // A grant for every directory is the server's, which many clients share.
+        *lock(&self.0.latest) = self.grant().directory.map(|_| run.id().clone());
+        lock(&self.0.allowances).extend(allowance.map(|money| (run.id().clone(), money)));
         Ok(json!({"run_id": run.id()}))
     }
 
@@ -213,7 +233,7 @@ impl Tools {
         let id = name.map(|name| RunId(name.to_owned())).or_else(|| lock(&self.0.latest).clone());
         match id.filter(|id| lock(&self.0.started).contains_key(id)) {
             Some(id) => self.0.harness.find(&id.0).await,
-            None => Err(Error::NotFound("you have started no such run".into())),
+            None => Err(Error::NotFound("give the run_id of a run that you started".into())),
         }
     }
 

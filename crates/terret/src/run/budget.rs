@@ -53,7 +53,12 @@ impl Driver {
         delegation.set_budget(Budget {
             wall_clock: self.spending.deadline.map(|deadline| deadline.duration_since(Instant::now()).as_secs().max(1)),
             max_tokens: left(budget.max_tokens, tokens),
-            max_money_micro_usd: left(budget.max_money_micro_usd, (dollars * 1e6).round() as u64),
+            max_money_micro_usd: match self.job.own_money_budget().filter(|_| self.job.can(Capability::MoneyBudget)) {
+                Some(own) => {
+                    left(budget.max_money_micro_usd, own + micro(self.spending.by_children.cost_usd.unwrap_or(0.0)))
+                }
+                None => left(budget.max_money_micro_usd, micro(dollars)),
+            },
             max_turns: left(budget.max_turns, self.spending.model_calls),
         });
     }
@@ -108,10 +113,14 @@ impl Driver {
         let passed = |used: u64, limit: Option<u64>| limit.filter(|limit| used.saturating_add(more) > *limit);
         let of_tokens = passed(tokens, budget.max_tokens)
             .map(|limit| format!("{tokens} tokens were used, and the budget is {limit}"));
-        let of_money = passed((dollars * 1e6).round() as u64, budget.max_money_micro_usd)
+        let of_money = passed(micro(dollars), budget.max_money_micro_usd)
             .map(|limit| format!("${dollars:.6} was spent, and the budget is ${:.6}", limit as f64 / 1e6));
         let of_turns = passed(self.spending.model_calls, budget.max_turns)
             .map(|limit| format!("the budget of {limit} turns is used up"));
         of_tokens.or(of_money).or(of_turns)
     }
+}
+
+fn micro(dollars: f64) -> u64 {
+    (dollars * 1e6).round() as u64
 }

@@ -13,6 +13,7 @@ mod schema;
 mod stderr;
 mod step;
 mod turns;
+mod workspace;
 
 use std::{collections::VecDeque, net::TcpListener, sync::Arc};
 
@@ -92,7 +93,7 @@ pub(crate) async fn start(
     lineage: Option<Lineage>,
     place: OwnedSemaphorePermit,
 ) -> Result<RunHandle> {
-    let (new_run, result, carry) = admitted.record(&shared.owner, once)?;
+    let (new_run, result, carry) = admitted.record(&shared.home, &shared.owner, once)?;
     let Admitted { mut job, isolator, rehearsal, validator, mask, .. } = admitted;
     let key = shared.store.writer.transact(move |connection| insert_run(connection, &new_run)).await?;
 
@@ -148,6 +149,7 @@ impl Driver {
         };
         self.is_ending = true;
         Box::pin(self.leave()).await;
+        outcome = outcome.and(Box::pin(self.keep_patch()).await);
         if let (Ok(()), Some(denied)) = (&outcome, self.journal.result().denied_tools.first())
             && self.job.request.fail_on_denied
         {
@@ -184,6 +186,8 @@ impl Driver {
         let (vendor, model) = (request.vendor.clone(), request.model.clone());
         self.journal.record(EventBody::RunStarted { vendor, model, session_id: self.job.session.clone() });
         self.journal.flush().await;
+        let is_new_worktree = self.enter_worktree().await?;
+        let request = &self.job.request;
         let site = Site {
             run_id: self.job.run_id.clone(),
             isolation: request.isolation.clone().unwrap_or_default(),
@@ -194,6 +198,9 @@ impl Driver {
         self.place = Some(
             self.isolator.enter(&site).await.map_err(|error| Stop::failed(ErrorKind::Isolation, error.to_string()))?,
         );
+        if is_new_worktree {
+            self.set_up().await?;
+        }
         if let Some(rehearsal) = &self.rehearsal {
             let server = rehearsal.start(&mut self.job).await;
             self.scripted_model = Some(server.map_err(|error| Stop::failed(ErrorKind::Spawn, error.to_string()))?);
@@ -209,7 +216,12 @@ impl Driver {
     async fn open_delegation(&mut self) -> std::io::Result<()> {
         let parent_id = self.job.run_id.clone();
         let parent = self.shared.link(&parent_id).ok_or_else(|| std::io::Error::other("the run has gone"))?;
-        let lineage = Lineage { parent_id, parent, depth: self.lineage.as_ref().map_or(0, |own| own.depth) + 1 };
+        let lineage = Lineage {
+            parent_id,
+            parent,
+            mask: self.journal.mask.clone(),
+            depth: self.lineage.as_ref().map_or(0, |own| own.depth) + 1,
+        };
         let script = self.rehearsal.as_ref().map(Rehearsal::child_script).transpose().map_err(std::io::Error::other)?;
         self.delegation =
             Some(Delegation::open(Harness { shared: self.shared.clone() }, &mut self.job, lineage, script).await?);

@@ -34,9 +34,3 @@ fn json_in(text: &str) -> Result<Value, String> {
     };
     serde_json::from_str(text).or_else(|error| fenced().ok_or_else(|| format!("it is not JSON ({error})")))
 }
-
-/// A CLI that cannot resume is told the task and its first answer again.
-pub(super) fn repair_message(faults: &str, forgotten: Option<(&str, &str)>) -> String {
-    let reminder = forgotten.map(|(task, answer)| format!("{task}\n\nYou answered:\n{answer}\n\n")).unwrap_or_default();
-    format!("{reminder}Your answer does not satisfy the required JSON Schema: {faults}\nAnswer again, correctly.")
-}

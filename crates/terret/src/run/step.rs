@@ -119,9 +119,7 @@ impl Driver {
         let now = Instant::now();
         let has_passed = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
         if has_passed(self.spending.deadline) && (self.in_turn || !self.is_ending) {
-            let limit =
-                humantime::format_duration(Duration::from_secs(self.job.request.budget.wall_clock.unwrap_or(0)));
-            self.halt(Stop::failed(ErrorKind::Timeout, format!("the time limit of {limit} passed")));
+            self.run_out_of_time();
         }
         self.spending.deadline.take_if(|deadline| *deadline <= now);
         if has_passed(self.idle_deadline()) && self.stop.is_none() {
@@ -155,7 +153,12 @@ impl Driver {
         }
     }
 
-    fn idle_limit(&self) -> Duration {
+    pub(super) fn run_out_of_time(&mut self) {
+        let limit = humantime::format_duration(Duration::from_secs(self.job.request.budget.wall_clock.unwrap_or(0)));
+        self.halt(Stop::failed(ErrorKind::Timeout, format!("the time limit of {limit} passed")));
+    }
+
+    pub(super) fn idle_limit(&self) -> Duration {
         Duration::from_secs(self.job.request.idle_timeout.unwrap_or(limits::IDLE_SECONDS))
     }
 

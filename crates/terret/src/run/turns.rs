@@ -26,7 +26,7 @@ impl Driver {
                 Stop::Cancelled => true,
                 Stop::Failed(RunError { kind, .. }) => {
                     use ErrorKind::*;
-                    matches!(kind, Auth | Billing | RateLimit | Model | Denied | BadOutput)
+                    matches!(kind, Auth | Billing | RateLimit | Model | Denied | BadOutput | Verify)
                 }
             };
             match &last {
@@ -56,24 +56,11 @@ impl Driver {
         Ok(self.inbox.pop_front())
     }
 
-    /// Gives one message its turn, with a repair turn if the answer misses the schema. An interrupt is `Cancelled`.
+    /// Gives one message its turn, with all the tries that the request allows. An interrupt is `Cancelled`.
     async fn answer(&mut self, turn: u64, message: String) -> Result<(), Stop> {
         let before = self.journal.result().usage;
         self.was_interrupted = false;
-        let mut outcome = self.take_turn(&message).await;
-        if let Some(faults) = self.schema_faults().filter(|_| outcome.is_ok()) {
-            self.journal.note(format!("The answer does not satisfy the schema, so one repair turn follows: {faults}"));
-            let remembers = self.job.can(Capability::Live) || self.job.can(Capability::Resume);
-            let forgotten = (!remembers).then(|| (message.as_str(), self.journal.result().final_text.as_str()));
-            let repair = schema::repair_message(&faults, forgotten);
-            outcome = self.take_turn(&repair).await;
-            if let Some(faults) = self.schema_faults().filter(|_| outcome.is_ok()) {
-                outcome = Err(Stop::failed(
-                    ErrorKind::BadOutput,
-                    format!("the answer does not satisfy the schema: {faults}"),
-                ));
-            }
-        }
+        let outcome = self.attempt_until_verified(&message).await;
         if self.stop.is_some() {
             // Its last words say what the turn cost.
             self.is_ending = true;
@@ -92,6 +79,42 @@ impl Driver {
         });
         self.journal.flush().await;
         outcome
+    }
+
+    async fn attempt_until_verified(&mut self, task: &str) -> Result<(), Stop> {
+        let mut complaint = None;
+        for attempts in 1.. {
+            self.attempt(task, complaint).await?;
+            complaint = self.verify(attempts).await?;
+            if complaint.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// A turn, and one repair turn if its answer misses the schema.
+    async fn attempt(&mut self, task: &str, complaint: Option<String>) -> Result<(), Stop> {
+        let message = complaint.map(|complaint| self.with_reminder(task, &complaint));
+        self.take_turn(message.as_deref().unwrap_or(task)).await?;
+        let Some(faults) = self.schema_faults() else { return Ok(()) };
+        self.journal.note(format!("The answer does not satisfy the schema, so one repair turn follows: {faults}"));
+        let complaint =
+            format!("Your answer does not satisfy the required JSON Schema: {faults}\nAnswer again, correctly.");
+        self.take_turn(&self.with_reminder(task, &complaint)).await?;
+        let fail = |faults| {
+            Err(Stop::failed(ErrorKind::BadOutput, format!("the answer does not satisfy the schema: {faults}")))
+        };
+        self.schema_faults().map_or(Ok(()), fail)
+    }
+
+    /// A CLI that starts anew is told its task and its last answer again.
+    fn with_reminder(&self, task: &str, complaint: &str) -> String {
+        let can_resume = self.job.can(Capability::Resume) && self.journal.result().vendor_session_id.is_some();
+        if can_resume || self.cli.as_ref().is_some_and(|cli| cli.takes_messages()) {
+            return complaint.to_owned();
+        }
+        format!("{task}\n\nYou answered:\n{}\n\n{complaint}", self.journal.result().final_text)
     }
 
     async fn take_turn(&mut self, message: &str) -> Result<(), Stop> {

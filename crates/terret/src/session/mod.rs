@@ -16,7 +16,7 @@ use serde::Serialize;
 use terret_protocol::{Mode, Refusal, RunId, RunResult, Timestamp, limits};
 
 pub use self::attachment::{Attachment, Input};
-pub(crate) use self::sync::{LOOK_EVERY, OWNER, Terminal, sync_all};
+pub(crate) use self::sync::{LOOK_EVERY, OWNER, Terminal, lock, sync_all};
 use crate::{Error, Harness, Result, Run, RunFilter, harness::Shared, store::Stored};
 
 /// A terminal interface reads an Enter that comes straight after a paste as part of it.
@@ -226,6 +226,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> +
 
 /// A control character could end the paste early, and the rest would be taken for keys.
 fn pasteable(text: &str) -> String {
+    // After a backslash, Enter would only continue the line.
+    let text = [text, if text.ends_with('\\') { " " } else { "" }].concat();
     text.replace("\r\n", "\n").replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{fffd}")
 }
 

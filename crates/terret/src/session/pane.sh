@@ -18,6 +18,8 @@ case $1 in
     exit ;;
 esac
 
+marker=${4:?}
+
 finish() {
   # tmux has drawn all of the output once the recorder has got this mark.
   printf '\033]2;terret-end\007'
@@ -28,11 +30,15 @@ finish() {
   echo "$1" > ending
   trap '' HUP
   server kill-server
-  kill -s KILL 0
+  # With no marker of its own, so that it kills itself last.
+  exec env -i PATH="$PATH" sh -c 'sleep 0.2; kill -s KILL $(grep -ls "$0=" /proc/[0-9]*/environ | cut -d/ -f3) 0' "$marker"
 }
 
+# What is above the input box is the conversation, which may look like anything.
 is_ready() {
-  server capture-pane -p > private/screen && grep -Eqf private/ready private/screen && ! grep -Eqf private/dialog private/screen
+  server capture-pane -p > private/screen &&
+    box=$(grep -nEf private/ready private/screen | tail -n 1 | cut -d: -f1) && [ -n "$box" ] &&
+    ! tail -n "+$box" private/screen | grep -Eqf private/dialog
 }
 
 # Three looks in a row, since a dialog can follow the first sight of the input box.
@@ -49,10 +55,11 @@ type_first_prompt() {
   await_input
   server load-buffer -b first private/prompt \; paste-buffer -p -d -b first
   sleep 0.5
-  # The pasted text may hide the box's own words, or quote a dialog's.
-  if ! grep -Eqf private/dialog private/prompt; then
-    while server capture-pane -p | grep -Eqf private/dialog; do sleep 0.15; done
-  fi
+  # A dialog can still come up. Lines that were there before, or are the prompt's own, are none.
+  head -n 200 private/prompt | cut -c 1-16 | grep '[^[:space:]]' > private/own
+  while server capture-pane -p | grep -Ef private/dialog | grep -vxFf private/screen | grep -qvFf private/own; do
+    sleep 0.15
+  done
   server send-keys Enter && : > prompted
 }
 

@@ -8,7 +8,6 @@ use crate::{
     Error, Harness, Result,
     admission::{self, Admitted},
     home::{create_private_dir, write_private_file},
-    lock,
     store::insert_run,
 };
 
@@ -55,7 +54,7 @@ fn check(request: &Request) -> Result<(), Refusal> {
 
 async fn start(harness: Harness, admitted: Admitted) -> Result<Session> {
     let (shared, id) = (&harness.shared, admitted.job.run_id.clone());
-    let (new_run, ..) = admitted.record(OWNER, None)?;
+    let (new_run, ..) = admitted.record(&shared.home, OWNER, None)?;
     let directory = shared.home.session(&id);
     create_private_dir(&directory)?;
     // Until tmux is up, anyone else would take the session for dead.
@@ -72,12 +71,13 @@ async fn start(harness: Harness, admitted: Admitted) -> Result<Session> {
 }
 
 impl Session {
-    async fn launch(&self, Admitted { mut job, rehearsal, mask, .. }: Admitted) -> Result<()> {
+    async fn launch(&self, Admitted { mut job, rehearsal, mask, worktree, .. }: Admitted) -> Result<()> {
+        worktree.into_iter().for_each(|worktree| job.request.workdir = worktree.workdir(&self.shared.home));
         let mut script_port = None;
         if let Some(rehearsal) = &rehearsal {
             let server = rehearsal.start(&mut job).await?;
             script_port = Some(server.port());
-            lock(&self.shared.scripted_models).insert(self.id.clone(), server);
+            crate::lock(&self.shared.scripted_models).insert(self.id.clone(), server);
         }
         let (mut launch, _) = self.shared.catalog.prepare(&job, &job.request.prompt)?;
         self.write_files(&job, &launch, &serde_json::to_string(&mask.secrets())?)?;
@@ -107,7 +107,7 @@ impl Session {
         let [columns, rows, recording, seconds] = numbers.map(|number| number.to_string());
         let name = tmux::session_name(&self.id);
         let new_session = ["-f", "tmux.conf", "new-session", "-d", "-s", &name, "-x", &columns, "-y", &rows];
-        let pane = ["/bin/sh", "pane.sh", "run", &recording, &seconds];
+        let pane = ["/bin/sh", "pane.sh", "run", &recording, &seconds, &terret_isolation::marker(&self.id)];
         let env = launch.env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         self.execute(&self.command(&[&new_session[..], &pane].concat(), env)?, b"").await.map(drop)
     }

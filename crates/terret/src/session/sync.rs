@@ -57,7 +57,7 @@ fn try_lock(directory: &Path) -> Result<Option<File>> {
     }
 }
 
-pub(super) async fn lock(directory: &Path) -> Result<File> {
+pub(crate) async fn lock(directory: &Path) -> Result<File> {
     loop {
         if let Some(file) = try_lock(directory)? {
             return Ok(file);
@@ -155,6 +155,7 @@ impl Session {
             );
         }
         self.read_on().await?;
+        notes.extend(recovery::keep_patch(&self.shared, &self.shared.store.get(self.key)?).await?);
         crate::lock(&self.shared.scripted_models).remove(&self.id);
         let mut stored = self.shared.store.get(self.key)?;
         if !self.file("prompted").exists() && !stored.result.title.is_empty() {

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 pub use self::read::RunFilter;
 pub(crate) use self::{
     read::{Stored, batches_of, last_seq},
-    records::{Carry, Entry, NewRun, Rehearsed, Summary, delete_runs, insert_run},
+    records::{Carry, Entry, NewRun, Rehearsed, Summary, amend_result, delete_runs, insert_run},
     writer::{Progress, Writer},
 };
 use crate::{
@@ -70,6 +70,9 @@ fn open_current(path: &Path) -> Result<Connection> {
     if version()? == 0 {
         let _one_at_a_time = creating()?;
         if version()? == 0 {
+            // A home inside a repository must never end up in a commit or a worktree.
+            let _ = std::fs::File::create_new(path.with_file_name(".gitignore"))
+                .and_then(|mut file| std::io::Write::write_all(&mut file, b"*\n"));
             let schema = include_str!("schema.sql");
             connection.execute_batch(&format!(
                 "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;

@@ -44,6 +44,15 @@ impl Default for RunFilter {
     }
 }
 
+/// What pruning needs to know of a run.
+pub(crate) struct Old {
+    pub key: i64,
+    pub id: RunId,
+    pub worktree: Option<String>,
+    /// `None` if it has no patch.
+    pub is_unapplied: Option<bool>,
+}
+
 /// A row of `runs`.
 pub(crate) struct Stored {
     pub key: i64,
@@ -117,19 +126,24 @@ impl Store {
         Stored::select(&self.reader(), "owner = ?", [owner])
     }
 
-    pub fn finished_before(&self, time: Timestamp) -> Result<Vec<(i64, RunId)>> {
+    pub fn finished_before(&self, time: Timestamp) -> Result<Vec<Old>> {
         let reader = self.reader();
-        let mut query =
-            reader.prepare("SELECT key, summary ->> 'run_id' FROM runs WHERE owner IS NULL AND started_ms <= ?")?;
-        query.query_and_then([time.as_millisecond()], |row| Ok((row.get(0)?, RunId(row.get(1)?))))?.collect()
+        let mut query = reader.prepare(
+            "SELECT key, summary ->> 'run_id', carry ->> '$.worktree.first_run',
+                    json_array_length(summary, '$.changes.files') > 0 AND NOT summary ->> '$.changes.applied'
+             FROM runs WHERE owner IS NULL AND started_ms <= ?",
+        )?;
+        let old = |row: &Row| {
+            Ok(Old { key: row.get(0)?, id: RunId(row.get(1)?), worktree: row.get(2)?, is_unapplied: row.get(3)? })
+        };
+        query.query_and_then([time.as_millisecond()], old)?.collect()
     }
 
-    /// The names of the rehearsal directories that some run still needs.
-    pub fn rehearsals_in_use(&self) -> Result<std::collections::HashSet<String>> {
+    /// Each run that has a directory of this kind, `rehearsed` or `worktree`, with that directory's name.
+    pub fn directories_in_use(&self, kind: &str) -> Result<Vec<(i64, String)>> {
         let reader = self.reader();
-        let mut query = reader
-            .prepare("SELECT DISTINCT carry ->> '$.rehearsed.first_run' AS name FROM runs WHERE name IS NOT NULL")?;
-        query.query_and_then([], |row| Ok(row.get(0)?))?.collect()
+        let mut query = reader.prepare("SELECT key, carry ->> ? AS name FROM runs WHERE name IS NOT NULL")?;
+        query.query_and_then([format!("$.{kind}.first_run")], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
     }
 
     pub fn list(&self, filter: &RunFilter) -> Result<Vec<Stored>> {

@@ -14,6 +14,8 @@ pub(crate) struct Carry {
     /// All that the conversation has used.
     pub usage: Usage,
     pub rehearsed: Option<Rehearsed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<crate::worktree::Worktree>,
     /// Variables that stay secrets, because the conversation may hold their values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secret_names: Vec<String>,
@@ -85,6 +87,12 @@ pub(crate) fn insert_run(connection: &Connection, run: &NewRun) -> Result<i64> {
         .insert(params![id, mode, run.vendor, run.isolation, started, run.owner, state, session, result, carry])?;
     connection.prepare_cached("INSERT INTO requests VALUES (?, ?, ?)")?.execute(params![key, run.once, run.request])?;
     Ok(key)
+}
+
+pub(crate) fn amend_result(connection: &Connection, key: i64, change: impl FnOnce(&mut RunResult)) -> Result<()> {
+    let super::Stored { mut result, carry, .. } = super::Stored::by_key(connection, key)?;
+    change(&mut result);
+    Entry { summary: Some(Summary::new(&mut result, &carry)?), ..Entry::default() }.write(connection, key)
 }
 
 /// Their bytes are overwritten too, since people prune to be rid of what a run saw.

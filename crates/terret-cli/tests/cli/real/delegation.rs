@@ -50,6 +50,7 @@ fn a_child_gets_no_more_than_its_parent_has() {
         ("vendor = 'codex', access = 'edit'", "at most `read_only`"),
         ("vendor = 'codex', allow = ['web']", "not granted"),
         ("vendor = 'codex', workdir = 'way-out'", "must be inside"),
+        ("vendor = 'codex', workdir = '.git'", "hidden folder"),
         ("vendor = 'codex-exec'", "no access levels"),
         ("vendor = 'codex', trust = true", "trust"),
         ("vendor = 'codex', env = { A = 'b' }", "env"),
@@ -121,4 +122,19 @@ fn depth_is_limited() {
     let runs = world.terret(&["runs", "-o", "json"]).json();
     assert_eq!(runs.as_array().unwrap().len(), 3);
     assert!(world.terret(&["logs", runs[0]["run_id"].as_str().unwrap()]).ok().contains("only 3 times"));
+}
+
+#[test]
+fn children_share_their_parents_money_and_secrets() {
+    let mut world = World::new();
+    world.env.insert("LIVE".into(), "passed-by-name".into());
+    let parent = format!("{0}\n{0}\n{0}\nrun = 'sleep 0.1', repeat = true", start("vendor = 'claude'"));
+    let flags = ["--max-cost", "0.06", "--env", "LIVE", "--allow", "shell"];
+    let run = run_family(&world, "claude", &parent, "run = 'echo passed-by-name', repeat = true", &flags)
+        .failed(3, "budget", "");
+    let cost = |result: &Value| result["usage"]["cost_usd"].as_f64().unwrap_or(0.0);
+    let spent = cost(&run.result) + children(&world, &run).iter().map(cost).sum::<f64>();
+    // A call costs about $0.001, and each of the four runs may pass its share by one.
+    assert!(spent > cost(&run.result) && spent < 0.065, "{spent}");
+    assert!(!world.store_holds("passed-by-name"));
 }

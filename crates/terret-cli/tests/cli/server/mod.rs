@@ -1,5 +1,6 @@
 //! `terret serve`, over real sockets.
 
+mod batches;
 mod client;
 mod controls;
 mod guard;

@@ -1,0 +1,200 @@
+//! Worktrees, patches and verification.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const COMMIT: &str = "git -c user.name=Test -c user.email=test@example.com commit -q";
+
+/// The vendor `sh` runs its prompt. The repository has history, a stash, and staged, unstaged and untracked changes.
+pub fn busy_repository() -> World {
+    let world = World::new();
+    world.configure("[vendors.sh]\nargv = ['sh']\nstdin = '{prompt}; echo ran'");
+    world.sh(&format!(
+        "mkdir sub; seq 30 > numbers; seq 100 130 > old-name; echo x > doomed; echo x > sub/inner; echo build > .gitignore
+         git add . && {COMMIT} -m first; echo stashed > doomed; git -c user.name=T -c user.email=t@example.com stash -q
+         echo staged > staged; git add staged; echo 31 >> numbers; echo untracked > 'ün tracked'; echo x > build"
+    ))
+    .ok();
+    world
+}
+
+fn in_worktree(world: &World, script: &str, flags: &[&str]) -> Finished {
+    world.run(&[&["sh", script, "--worktree"], flags].concat())
+}
+
+fn paths(run: &Finished) -> Vec<&str> {
+    run.result["changes"]["files"].as_array().unwrap().iter().map(|file| file["path"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn every_kind_of_change_is_carried_and_git_itself_is_never_touched() {
+    let world = busy_repository();
+    let status = world.sh("git status --porcelain -uall | cut -c4- | sort").ok();
+    let (git, files) = (snapshot(&world.work.join(".git")), world.work_files());
+    let script = format!(
+        "git status --porcelain -uall | cut -c4- | sort; git log --format=%s; test ! -e build
+         rm doomed; mv old-name new-name; printf '\\0\\1\\377' > binary; chmod +x sub/inner; ln -s numbers link; git add -A; {COMMIT} -m own
+         git checkout -q -b other; echo 32 >> numbers; git init -q nested; echo nested > nested/file; echo x > build"
+    );
+    let run = in_worktree(&world, &script, &[]).completed(&format!("{status}first\nran"));
+    assert_eq!(paths(&run), ["binary", "doomed", "link", "nested/file", "new-name", "numbers", "sub/inner"]);
+    let changes = &run.result["changes"];
+    assert_eq!(
+        (&changes["files"][0]["lines_added"], &changes["files"][4]["renamed_from"]),
+        (&json!(null), &json!("old-name"))
+    );
+    assert_eq!((&changes["lines_added"], &changes["lines_removed"]), (&json!(3), &json!(1)));
+    assert!(world.work_files() == files && world.terret(&["diff", &run.id]).ok().contains(" 31\n+32\n"));
+
+    world.sh("sed -i 1s/1/one/ numbers").ok();
+    world.terret(&["apply", &run.id]).ok();
+    world.sh("test ! -e doomed -a ! -e old-name -a -x sub/inner -a -L link -a -f nested/file && printf '\\0\\1\\377' | cmp - binary").ok();
+    assert!(world.read("numbers").is_some_and(|text| text.starts_with("one\n") && text.ends_with("31\n32\n")));
+    assert!(snapshot(&world.work.join(".git")) == git);
+    assert_eq!(world.terret(&["show", &run.id, "-o", "json"]).json()["changes"]["applied"], true);
+}
+
+#[test]
+fn a_conflict_says_where_and_changes_nothing() {
+    let world = busy_repository();
+    let run = in_worktree(&world, "sed -i 20s/.*/theirs/ numbers; echo x > added", &[]);
+    world.sh("sed -i 20s/.*/mine/ numbers").ok();
+    let (before, ran) = (world.work_files(), world.terret(&["apply", &run.id]));
+    assert!(
+        ran.status == Some(1) && ran.stderr.contains("numbers has changed in the same place, near line 17"),
+        "{ran:?}"
+    );
+    assert!(world.work_files() == before);
+    world.sh("sed -i '20s/.*/20/; 18s/.*/nearby/' numbers").ok();
+    world.terret(&["apply", &run.id]).ok();
+    assert!(world.read("numbers").unwrap().contains("nearby\n19\ntheirs\n"));
+}
+
+#[test]
+fn the_patch_is_taken_however_the_run_ends() {
+    let world = busy_repository();
+    assert_eq!(
+        paths(&in_worktree(&world, "echo x > made; rm -rf .git; exit 1", &[]).failed(1, "crashed", "")),
+        ["made"]
+    );
+    for signal in [rustix::process::Signal::INT, rustix::process::Signal::KILL] {
+        let script = format!("echo x > made; echo > '{}/ready'; sleep 600", world.work.display());
+        let mut running = world.spawn(&["run", "sh", &script, "--worktree"]);
+        world.await_file("ready");
+        running.signal(signal);
+        let id = world.await_run(|run| run["status"] == "finished");
+        assert!(world.terret(&["diff", &id]).ok().contains("+++ b/made"));
+        world.sh("rm ready").ok();
+    }
+}
+
+#[test]
+fn prune_keeps_work_that_was_never_applied_and_a_patch_outlives_its_worktree() {
+    let world = busy_repository();
+    let (idle, busy) = (in_worktree(&world, "true", &[]), in_worktree(&world, "echo 32 >> numbers", &[]));
+    let prune = |flags: &[&str]| world.terret(&[&["prune", "--all", "-o", "json"], flags].concat()).json();
+    assert_eq!(prune(&[]), json!({"runs": [idle.id], "kept": [busy.id]}));
+    assert_eq!(prune(&["--unapplied", "--dry-run"])["runs"], json!([busy.id]));
+    assert_eq!(prune(&["--worktrees"])["runs"], json!([busy.id]));
+    assert!(snapshot(&world.root.join("state/worktrees")).is_empty());
+    world.terret(&["apply", &busy.id]).ok();
+    assert!(world.read("numbers").unwrap().ends_with("32\n"));
+    assert_eq!(prune(&[])["runs"], json!([busy.id]));
+    assert!(!world.root.join(format!("state/patches/{}.patch", busy.id)).exists());
+}
+
+#[test]
+fn sixteen_start_at_once_in_one_repository() {
+    let world = busy_repository();
+    let start = |number| world.spawn(&["run", "sh", &format!("echo x > file-{number}"), "--worktree", "-o", "json"]);
+    for (number, running) in (0..16).map(start).collect::<Vec<_>>().into_iter().enumerate() {
+        assert_eq!(paths(&world.finished(running.wait()).completed("ran")), [format!("file-{number}")]);
+    }
+}
+
+#[test]
+fn unusual_places_work_or_are_refused() {
+    let mut world = busy_repository();
+    let below = in_worktree(&world, "cat inner; echo x > made", &["-C", "sub"]).completed("x\nran");
+    assert_eq!(paths(&below), ["sub/made"]);
+    world.sh("git init -q ../empty; git init -q ../unborn; echo x > ../unborn/file; git worktree add -q ../linked; mkdir ../plain; rm build; mkdir build").ok();
+    for place in ["empty", "unborn", "linked"] {
+        let run = in_worktree(&world, "echo x > made", &["-C", &format!("../{place}")]).completed("ran");
+        world.terret(&["apply", &run.id]).ok();
+        assert!(paths(&run) == ["made"] && world.root.join(place).join("made").exists());
+    }
+    world
+        .terret(&["run", "sh", "true", "--worktree", "-C", "../plain"])
+        .refused(&["--worktree", "not in a git repository"]);
+    in_worktree(&world, "true", &["-C", "build"]).failed(1, "isolation", "git ignores build");
+    assert!(world.terret(&["diff", &world.run(&["sh", "true"]).id]).stderr.contains("not in a worktree"));
+    world.env.insert("TERRET_HOME".into(), world.work.join("state-inside").display().to_string());
+    in_worktree(&world, "test ! -e state-inside || exit", &[]).completed("ran");
+}
+
+#[test]
+fn what_the_set_up_makes_is_not_in_the_patch() {
+    let world = busy_repository();
+    assert_eq!(
+        paths(&in_worktree(&world, "cp prepared copy", &["--setup", "echo x > prepared"]).completed("ran")),
+        ["copy"]
+    );
+    in_worktree(&world, "true", &["--setup", "echo no luck; exit 4"]).failed(1, "isolation", "no luck");
+}
+
+#[test]
+fn a_failed_check_goes_back_to_the_agent_until_its_attempts_run_out() {
+    let mut world =
+        World::with_child("stdin = '{attempt} {prompt}'", "cat >> heard; echo >> heard; echo x >> tries; echo ran");
+    world.env.insert("OPENAI_API_KEY".into(), "some-vendors-key".into());
+    let check = r#"echo "key [$OPENAI_API_KEY] try $TERRET_ATTEMPT"; test $(wc -l < tries) = 3"#;
+    let run = world.run(&["child", "The task.", "--verify", check, "--max-attempts", "2"]).failed(
+        1,
+        "verify",
+        "key [] try 2",
+    );
+    assert_eq!(
+        run.result["verification"],
+        json!({"passed": false, "attempts": 2, "exit_code": 1, "output": "key [] try 2"})
+    );
+    assert!(
+        world
+            .read("heard")
+            .is_some_and(|heard| heard.starts_with("1 The task.\n2 The task.") && heard.contains("key [] try 1"))
+    );
+    world.sh("rm tries").ok();
+    assert_eq!(
+        world.run(&["child", "Go.", "--verify", check, "--max-attempts", "5"]).completed("ran").result["verification"]
+            ["attempts"],
+        3
+    );
+}
+
+#[test]
+fn a_check_stays_within_the_runs_limits_and_leaves_nothing_running() {
+    let (world, seconds) = (busy_repository(), unique_seconds());
+    world.run(&["sh", "true", "--verify", &format!("sleep {seconds} &")]).completed("ran");
+    world
+        .run(&["sh", "true", "--verify", &format!("sleep {seconds}"), "--idle-timeout", "2"])
+        .failed(3, "idle", "silent");
+    world.run(&["sh", "true", "--verify", "yes", "--timeout", "2"]).failed(3, "timeout", "2s");
+    assert!(!is_running(&seconds));
+}
+
+#[test]
+fn a_real_agent_mends_its_work_and_a_resume_goes_on_in_the_same_worktree() {
+    for vendor in ["claude", "codex"] {
+        let world = busy_repository();
+        let write = |name: &str| format!("write = {{ path = '{name}', content = 'x' }}\nsay = 'Wrote {name}.'\n");
+        let flags = ["--worktree", "--verify", "cat right", "--max-attempts", "2"];
+        let first =
+            world.rehearse(vendor, &["wrong", "right", "later"].map(write).concat(), &flags).completed("Wrote right.");
+        assert!(first.tokens()[0] == 400 && world.requests(&first.id).contains("cat: right: No such file"));
+        world.terret(&["apply", &first.id]).ok();
+        let second = world.run(&["--resume", &first.id, "More."]).completed("Wrote later.");
+        assert_eq!((paths(&second), world.read("later")), (vec!["later", "right", "wrong"], None));
+        world.terret(&["apply", &second.id]).ok();
+        assert!(world.read("later").is_some());
+    }
+}

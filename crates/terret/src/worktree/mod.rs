@@ -1,0 +1,194 @@
+//! A private copy of a repository's working tree, and the patch that a run makes of it.
+//!
+//! It is a repository of its own that borrows the user's objects. A linked `git worktree` would share the user's
+//! branches, stash and locks with the agent.
+
+mod apply;
+mod git;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use terret_protocol::{Changes, FileChange, Refusal, RunId};
+
+use self::git::{Git, copy_index, write};
+use crate::{
+    Error, Result,
+    harness::Shared,
+    home::{Home, create_private_dir},
+};
+
+/// Holds the id of the tree that patches start from. Until it exists, the worktree is not whole.
+const BASE: &str = "base";
+const SUBMODULE: &str = "160000 ";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Worktree {
+    /// The run that its directory is named after.
+    pub first_run: RunId,
+    /// The user's repository.
+    root: PathBuf,
+    /// The working directory within that.
+    inside: PathBuf,
+}
+
+impl Worktree {
+    pub fn plan(shared: &Shared, first_run: RunId, workdir: &Path) -> Result<Self, Refusal> {
+        let refuse = |message: String| Refusal::new("worktree", message);
+        let root = workdir.ancestors().find(|dir| dir.join(".git").exists());
+        let root = root.ok_or_else(|| {
+            refuse(format!("{} is not in a git repository", workdir.display())).hint("run `git init` there")
+        })?;
+        which::which_in("git", shared.env.get("PATH"), ".")
+            .map_err(|_| refuse("it needs git, which is not on PATH".into()))?;
+        Ok(Self { first_run, root: root.to_owned(), inside: workdir.strip_prefix(root).unwrap_or(workdir).to_owned() })
+    }
+
+    /// Terret's own index and objects, out of the agent's reach.
+    fn store(&self, home: &Home) -> PathBuf {
+        home.worktrees().join(&self.first_run.0)
+    }
+
+    /// It has the repository's own name, which tools and people expect.
+    fn tree(&self, home: &Home) -> PathBuf {
+        self.store(home).join("tree").join(self.root.file_name().unwrap_or("root".as_ref()))
+    }
+
+    pub fn workdir(&self, home: &Home) -> PathBuf {
+        self.tree(home).components().chain(self.inside.components()).collect()
+    }
+
+    pub fn exists(&self, home: &Home) -> bool {
+        self.store(home).join(BASE).exists() && self.tree(home).is_dir()
+    }
+
+    fn in_tree(&self, shared: &Shared) -> Git {
+        Git::at(&shared.env, &self.root).writing_to(&self.store(&shared.home)).on_files_in(&self.tree(&shared.home))
+    }
+
+    /// Copies the files as they are now. Returns what the user should know.
+    pub async fn create(&self, shared: &Shared) -> Result<Option<String>> {
+        let (store, tree, users) =
+            (self.store(&shared.home), self.tree(&shared.home), Git::at(&shared.env, &self.root));
+        let inside = self.inside.to_string_lossy();
+        if !inside.is_empty() && users.bytes(&["check-ignore", "--quiet", "--", &inside]).await.is_ok() {
+            return Err(Error::Io(format!("git ignores {inside}, so no patch could hold the work in it")));
+        }
+        users.prepare(&store, None).await?;
+        let base = users.clone().writing_to(&store).snapshot().await?;
+        std::fs::remove_file(store.join("index")).ok();
+        create_private_dir(&tree)?;
+        self.in_tree(shared)
+            .bytes(&["-c", "checkout.workers=0", "read-tree", "--reset", "-u", "--no-recurse-submodules", &base])
+            .await?;
+        create_private_dir(&self.workdir(&shared.home))?;
+        self.give_history(shared, &users).await?;
+        write(&store.join(BASE), &base)?;
+        let has_submodules = users
+            .writing_to(&store)
+            .text(&["ls-tree", "-r", "-d", &base])
+            .await?
+            .lines()
+            .any(|entry| entry.starts_with(SUBMODULE));
+        Ok(has_submodules.then(|| {
+            "Submodules and nested repositories are empty in the worktree, and no patch holds their files.".into()
+        }))
+    }
+
+    /// The agent's git then shows the user's branch, history and uncommitted changes.
+    async fn give_history(&self, shared: &Shared, users: &Git) -> Result<()> {
+        let (store, tree) = (self.store(&shared.home), self.tree(&shared.home));
+        let (own, dot_git) = (Git::at(&shared.env, &tree), tree.join(".git"));
+        let format = format!("--object-format={}", users.text(&["rev-parse", "--show-object-format"]).await?);
+        own.bytes(&["-c", "init.defaultRefFormat=files", "init", "--quiet", "--template=", &format]).await?;
+        write(&dot_git.join("objects/info/alternates"), format!("{}\n", store.join("objects").display()))?;
+        let refs = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"];
+        write(&dot_git.join("packed-refs"), users.bytes(&refs).await?)?;
+        let head = match users.text(&["symbolic-ref", "--quiet", "HEAD"]).await {
+            Ok(branch) => format!("ref: {branch}"),
+            Err(_) => users.text(&["rev-parse", "HEAD"]).await?,
+        };
+        write(&dot_git.join("HEAD"), head + "\n")?;
+        create_private_dir(&dot_git.join("info"))?;
+        for name in ["shallow", "info/exclude", "info/attributes"] {
+            let _ = std::fs::copy(users.path_of(name).await?, dot_git.join(name));
+        }
+        let settings = [
+            "config",
+            "--local",
+            "--includes",
+            "--null",
+            "--get-regexp",
+            r"^(user\.|filter\.|core\.(autocrlf|eol|excludesfile)$)",
+        ];
+        for (key, value) in
+            users.text(&settings).await.unwrap_or_default().split('\0').filter_map(|entry| entry.split_once('\n'))
+        {
+            own.bytes(&["config", "--add", key, value]).await?;
+        }
+        if store.join("index").exists() {
+            copy_index(&store.join("index"), &dot_git.join("index"))?;
+        }
+        own.bytes(&["reset", "--quiet"]).await.map(drop)
+    }
+
+    /// What a set-up command made is no work of the agent's.
+    pub async fn start_from_here(&self, shared: &Shared) -> Result<()> {
+        write(&self.store(&shared.home).join(BASE), self.in_tree(shared).snapshot().await?)
+    }
+
+    /// Keeps all that differs from the starting state as the run's patch. `None` if the worktree was never made.
+    pub async fn capture(&self, shared: &Shared, run: &RunId) -> Result<Option<Changes>> {
+        let Ok(base) = std::fs::read_to_string(self.store(&shared.home).join(BASE)) else { return Ok(None) };
+        let git = self.in_tree(shared);
+        // A Terret that was killed may have left it.
+        let _ = std::fs::remove_file(self.store(&shared.home).join("index.lock"));
+        let now = self.snapshot_through_new_repositories(shared, &git).await?;
+        create_private_dir(&shared.home.patches())?;
+        git.write_patch(&base, &now, &shared.home.patch(run)).await?;
+        Ok(Some(changes(&git.text(&["diff-tree", "-r", "-M", "--numstat", "-z", &base, &now]).await?)))
+    }
+
+    /// Scaffolding tools run `git init`, and git would record such a folder as a bare link or not at all.
+    async fn snapshot_through_new_repositories(&self, shared: &Shared, git: &Git) -> Result<String> {
+        let tree = self.tree(&shared.home);
+        loop {
+            let untracked = git.text(&["ls-files", "--others", "--exclude-standard", "-z"]).await?;
+            let nested: Vec<&str> =
+                untracked.split('\0').filter(|path| path.ends_with('/') && tree.join(path).is_dir()).collect();
+            if nested.is_empty() {
+                return git.snapshot().await;
+            }
+            // Git enters a folder once the index has a path in it. The next `add` drops this one, which has no file.
+            let empty = git.text(&["hash-object", "-w", "--stdin"]).await?;
+            for folder in nested {
+                git.bytes(&[
+                    "update-index",
+                    "--add",
+                    "--replace",
+                    "--cacheinfo",
+                    "100644",
+                    &empty,
+                    &format!("{folder}.terret-way-in"),
+                ])
+                .await?;
+            }
+        }
+    }
+}
+
+/// Reads `--numstat -z`, where a rename has no path of its own and is followed by two.
+fn changes(numstat: &str) -> Changes {
+    let (mut fields, mut changes) = (numstat.split('\0'), Changes::default());
+    while let Some([added, removed, path]) =
+        fields.next().and_then(|entry| <[&str; 3]>::try_from(entry.splitn(3, '\t').collect::<Vec<_>>()).ok())
+    {
+        let renamed_from = path.is_empty().then(|| fields.next()).flatten().map(str::to_owned);
+        let path = if path.is_empty() { fields.next().unwrap_or_default() } else { path }.to_owned();
+        let (lines_added, lines_removed) = (added.parse().ok(), removed.parse().ok());
+        changes.lines_added += lines_added.unwrap_or(0);
+        changes.lines_removed += lines_removed.unwrap_or(0);
+        changes.files.push(FileChange { path, renamed_from, lines_added, lines_removed });
+    }
+    changes
+}
