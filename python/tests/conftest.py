@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,9 @@ import terret
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CLIS = CHECKOUT / "target/clis/node_modules/.bin"
+
+# A shell's background job ignores SIGINT, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -72,7 +72,7 @@ async def test_a_failed_spawn_raises_and_a_failed_cli_does_not(world):
 
 
 async def test_cancel_applies_to_the_runs_so_far(world):
-    request = world.stand_in('[ "$(cat)" = quick ] || exec sleep 600')
+    request = world.stand_in('[ "$(cat)" = quick ] || exec sleep 600; echo done')
     harness = CodingCliHarness.local_default()
     earlier = [harness.run_headless(request) for _ in range(2)]
     assert harness.cancel() is None
@@ -86,12 +86,18 @@ async def read_until(session, text):
         seen += await session.read()
 
 
+async def until_shown(session, text):
+    """A full-screen program draws its text in pieces."""
+    while text not in await session.screen():
+        assert await session.read(), await session.screen()
+
+
 async def test_a_real_terminal_session(world, harness, vendor):
     request = world.rehearsed(vendor, "say = 'First-reply.'", "say = 'Second-reply.'")
     session = await harness.start_interactive({**request, "mode": "interactive"})
-    await read_until(session, b"First-reply.")
+    await until_shown(session, "First-reply.")
     assert await session.paste("Again.") is True
-    await read_until(session, b"Second-reply.")
+    await until_shown(session, "Second-reply.")
     (listed,) = harness.sessions()
     assert datetime.datetime.fromisoformat(listed["started_at"]).tzinfo and listed["started_at"].endswith("+00:00")
     assert (listed["id"], listed["vendor"], listed["tmux_session"]) == (session.id, vendor, session.tmux_session)
