@@ -186,6 +186,8 @@ class Request(TypedDict):
     idle_timeout: NotRequired[int | None]
     # Keep the CLI alive for further messages until the run is closed. The prompt may then be empty.
     conversation: NotRequired[bool]
+    # Let the agent start other agents through MCP, within its own access and budget.
+    delegate: NotRequired[bool]
     # Work in a private git worktree, and keep the changes as a patch.
     worktree: NotRequired[bool]
     # A shell command that prepares the worktree before the agent starts.
