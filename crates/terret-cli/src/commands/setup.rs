@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use schemars::schema_for;
+use schemars::{generate::SchemaSettings, schema_for};
 use terret::{Harness, VendorInfo, files, vendors::Capability, wire_name};
 
 use crate::{
@@ -102,11 +102,12 @@ pub fn project(harness: &Harness, args: &ProjectArgs) -> Result<(), Failure> {
 }
 
 pub fn schema(shape: Shape) -> Result<(), Failure> {
+    let as_written = SchemaSettings::default().for_serialize().into_generator();
     Ok(print_json(&match shape {
         Shape::Config => schema_for!(terret::Config),
         Shape::Profile => schema_for!(terret::Profile),
         Shape::Request => schema_for!(terret::Request),
-        Shape::Event => schema_for!(terret::Event),
-        Shape::Result => schema_for!(terret::RunResult),
+        Shape::Event => as_written.into_root_schema_for::<terret::Event>(),
+        Shape::Result => as_written.into_root_schema_for::<terret::RunResult>(),
     })?)
 }

@@ -139,6 +139,7 @@ fn two_new_sessions_in_one_directory_each_get_their_own_events() {
                 ));
             }
             for (reply, session) in sessions {
+                await_screen(&session, reply).await;
                 eventually("its text", || world.terret(&["logs", &session.id().0]).ok().contains(reply).then_some(()));
                 session.stop().await.unwrap();
                 let result = session.run().summary().unwrap();
@@ -146,6 +147,7 @@ fn two_new_sessions_in_one_directory_each_get_their_own_events() {
                 let again =
                     Request { resume: Some(session.id().0.clone()), prompt: "2. More.".into(), ..Request::default() };
                 let again = harness.start_session(again).await.unwrap();
+                await_screen(&again, "More.").await;
                 eventually("its text", || world.terret(&["logs", &again.id().0]).ok().contains(reply).then_some(()));
                 again.stop().await.unwrap();
                 world.run(&["--resume", &session.id().0, "Go on."]).completed(reply);

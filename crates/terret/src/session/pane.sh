@@ -56,7 +56,7 @@ type_first_prompt() {
   server load-buffer -b first private/prompt \; paste-buffer -p -d -b first
   sleep 0.5
   # A dialog can still come up. Lines that were there before, or are the prompt's own, are none.
-  head -n 200 private/prompt | cut -c 1-16 | grep '[^[:space:]]' > private/own
+  head -n 200 private/prompt | cut -c 1-16 | sed 's/[[:space:]]*$//; /^$/d' > private/own
   while server capture-pane -p | grep -Ef private/dialog | grep -vxFf private/screen | grep -qvFf private/own; do
     sleep 0.15
   done
