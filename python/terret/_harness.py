@@ -168,8 +168,8 @@ class CodingCliHarness:
 
 def batch_result(call: _native.Call[str], orders: Iterable[Order]) -> Started[BatchResult]:
     async def finish() -> BatchResult:
-        state: BatchResult
-        state, results = json.loads(await outcome(call))
+        ended, results = json.loads(await outcome(call))
+        state: BatchResult = ended
         state["results"] = [result and order.typed(result) for result, order in zip(results, orders, strict=False)]
         return state
 

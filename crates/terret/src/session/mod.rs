@@ -21,6 +21,8 @@ use crate::{Error, Harness, Result, Run, RunFilter, harness::Shared, store::Stor
 
 /// A terminal interface reads an Enter that comes straight after a paste as part of it.
 const PASTE_PAUSE: Duration = Duration::from_millis(400);
+const DRAWING_LOOKS: u32 = 30;
+const DRAWING_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_SIZE: (u16, u16) = (120, 32);
 
 /// A terminal session, live or ended. Dropping it does nothing to the session.
@@ -137,7 +139,15 @@ impl Session {
         if !text.is_empty() {
             let buffer = uuid::Uuid::new_v4().simple().to_string();
             let commands = ["load-buffer", "-b", &buffer, "-", ";", "paste-buffer", "-p", "-d", "-b", &buffer];
+            let before = self.screen().await?;
             self.tmux(&commands, pasteable(text).as_bytes()).await?;
+            // A busy CLI that reads Enter together with the paste takes it for a new line.
+            for _ in 0..DRAWING_LOOKS {
+                if !submit || self.screen().await? != before {
+                    break;
+                }
+                tokio::time::sleep(DRAWING_PAUSE).await;
+            }
         }
         if submit {
             tokio::time::sleep(PASTE_PAUSE).await;

@@ -51,15 +51,25 @@ await_input() {
   done
 }
 
+# The start of each line, without the marks that a CLI draws before it.
+gist() { sed 's/^[^[:alnum:]]*//' | cut -c 1-16 | sed 's/[[:space:]]*$//'; }
+
+# One can still come up after the paste. Lines that were there before, are above the prompt or are its own, are none.
+has_new_dialog() {
+  server capture-pane -p > private/pasted || return
+  box=$(gist < private/pasted | grep -nxFe "$(gist < private/prompt | grep -m 1 .)" | grep -v '^[0-9]*:$' | tail -n 1 | cut -d: -f1)
+  tail -n "+${box:-1}" private/pasted | grep -Ef private/dialog | grep -vxFf private/screen | gist |
+    while read -r line; do grep -qFe "$line" private/prompt || echo new; done | grep -q new
+}
+
 type_first_prompt() {
   await_input
   server load-buffer -b first private/prompt \; paste-buffer -p -d -b first
+  # A busy CLI that reads Enter together with the paste takes it for a new line.
+  tries=0
+  while [ $((tries += 1)) -le 30 ] && server capture-pane -p | cmp -s - private/screen; do sleep 0.1; done
   sleep 0.5
-  # A dialog can still come up. Lines that were there before, or are the prompt's own, are none.
-  head -n 200 private/prompt | cut -c 1-16 | sed 's/[[:space:]]*$//; /^$/d' > private/own
-  while server capture-pane -p | grep -Ef private/dialog | grep -vxFf private/screen | grep -qvFf private/own; do
-    sleep 0.15
-  done
+  while has_new_dialog; do sleep 0.15; done
   server send-keys Enter && : > prompted
 }
 
