@@ -84,6 +84,7 @@ impl Grant {
                     format!("{} has no access levels, so it cannot be held to `{granted}`", task.vendor),
                 ));
             }
+            (Some(Access::Full), false) => None,
             (access, has_levels) => access.or(has_levels.then_some(self.access.min(Access::Edit))),
         };
         let by_default = || {
