@@ -20,7 +20,7 @@ pub(crate) async fn close_abandoned(shared: &Arc<Shared>) -> Result<()> {
             continue;
         }
         // Two processes must not take one run's patch at once.
-        let _one_at_a_time = session::lock(&shared.home.processes()).await?;
+        let _one_at_a_time = session::lock(&shared.home.0).await?;
         // Leftovers go first, so that a process that dies here leaves the work for the next.
         let _ = std::fs::remove_dir_all(shared.home.process(dead));
         for run in shared.store.owned_by(dead)? {
