@@ -128,7 +128,12 @@ fn cancel_in_mid_tool(vendor: &str) {
         world.spawn(&[&["run", vendor, "Go.", "--output", "json", "--rehearse", &script], shell(vendor)].concat());
     world.await_file("begun");
     eventually("the tool", || is_running(&seconds).then_some(()));
-    world.terret(&["cancel", &world.await_run(|_| true)]).ok();
+    let id = world.await_run(|_| true);
+    // Codex announces a command only after it has run for a moment.
+    eventually("the call", || {
+        world.terret(&["logs", &id, "-o", "events"]).ok().contains("tool_call_started").then_some(())
+    });
+    world.terret(&["cancel", &id]).ok();
     assert!(!is_running(&seconds));
     let run = world.finished(running.wait()).cancelled();
     assert!(run.calls()[0]["error"].is_string() && run.denied_kinds().is_empty(), "{run}");
