@@ -106,6 +106,9 @@ pub enum Command {
     Import { file: PathBuf },
     /// Write a profile into a repository, as the vendor's own files
     Project(ProjectArgs),
+    /// Make the image in which a vendor's CLI runs under Docker or Kubernetes
+    #[command(subcommand)]
+    Image(crate::commands::image::Command),
     /// Serve MCP on stdio, so that an agent can hand tasks to others
     Mcp(crate::commands::mcp::McpArgs),
     /// Offer runs and terminal sessions over HTTP

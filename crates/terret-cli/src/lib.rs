@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod failure;
+mod isolation_args;
 mod render;
 mod run_args;
 

@@ -6,11 +6,9 @@ use std::{
 };
 
 use clap::{Args, ValueEnum};
-use terret::{
-    Access, Approvals, Budget, Docker, Error, Harness, Isolation, Kubernetes, Mode, Refusal, Request, files, limits,
-};
+use terret::{Access, Approvals, Budget, Error, Harness, Mode, Refusal, Request, files, limits};
 
-use crate::{args::Output, render::say};
+use crate::{args::Output, isolation_args::IsolationArgs, render::say};
 
 #[derive(Args, Default)]
 pub struct RunArgs {
@@ -110,11 +108,8 @@ pub struct RunFlags {
     #[arg(long, value_name = "N", help_heading = "Worktree and verification")]
     pub max_attempts: Option<u32>,
 
-    // The request has these fields, and the library says whether it can honour them.
-    #[arg(long, hide = true, value_enum)]
-    pub isolation: Option<IsolationFlag>,
-    #[arg(long, hide = true, value_name = "REF", requires = "isolation")]
-    pub image: Option<String>,
+    #[command(flatten)]
+    pub isolation: IsolationArgs,
 
     /// Further arguments for the CLI itself
     #[arg(last = true, value_name = "VENDOR_ARGS")]
@@ -171,13 +166,6 @@ pub enum AccessFlag {
 pub enum ApprovalsFlag {
     Ask,
     Deny,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum IsolationFlag {
-    Local,
-    Docker,
-    Kubernetes,
 }
 
 impl std::ops::Deref for RunArgs {
@@ -240,7 +228,7 @@ impl RunFlags {
         set(&mut request.schema, &self.schema.as_deref().map(files::schema).transpose()?);
         set(&mut request.approval_timeout, &self.approval_timeout);
         set(&mut request.idle_timeout, &self.idle_timeout);
-        set(&mut request.isolation, &self.isolation()?);
+        request.isolation = self.isolation.over(request.isolation.take())?;
         set(&mut request.access, &self.access.map(Access::from));
         request.budget = self.budget.over(request.budget);
         if let Some(flag) = self.approvals {
@@ -271,21 +259,6 @@ impl RunFlags {
         Ok(())
     }
 
-    fn isolation(&self) -> Result<Option<Isolation>, Refusal> {
-        let image = self.image.clone();
-        Ok(match self.isolation {
-            Some(IsolationFlag::Local) if image.is_some() => {
-                return Err(Refusal::new("--image", "a local run has no image"));
-            }
-            Some(IsolationFlag::Local) => Some(Isolation::Local {}),
-            Some(IsolationFlag::Docker) => Some(Isolation::Docker(Docker { image, ..Docker::default() })),
-            Some(IsolationFlag::Kubernetes) => {
-                Some(Isolation::Kubernetes(Kubernetes { image, ..Kubernetes::default() }))
-            }
-            None => None,
-        })
-    }
-
     /// Names the flag in a refusal, unless the field may have come from a file.
     pub fn in_own_words(&self, error: Error) -> Error {
         let Error::Refused(mut refusal) = error else { return error };
@@ -295,6 +268,13 @@ impl RunFlags {
             ("budget.max_tokens", "--max-tokens"),
             ("budget.max_money_micro_usd", "--max-cost"),
             ("budget.max_turns", "--max-turns"),
+            ("isolation.image", "--image"),
+            ("isolation.mounts", "--mount"),
+            ("isolation.namespace", "--namespace"),
+            ("isolation.context", "--context"),
+            ("isolation.resources.cpus", "--cpus"),
+            ("isolation.resources.memory_mib", "--memory"),
+            ("isolation.resources.processes", "--processes"),
         ];
         let command = <Self as Args>::augment_args(clap::Command::new("run"));
         let same_name = command

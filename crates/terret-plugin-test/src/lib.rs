@@ -55,7 +55,7 @@ impl Isolator for InMemory {
         Ok(Box::new(self.clone()))
     }
 
-    async fn clean_up(&self, _: &RunId) -> io::Result<()> {
+    async fn clean_up(&self, _: &Site) -> io::Result<()> {
         self.record("clean up")
     }
 }

@@ -64,10 +64,14 @@ pub struct Mount {
 pub struct Kubernetes {
     /// The default is the image that `terret image build` makes for the vendor.
     pub image: Option<String>,
-    /// The default is the namespace of the kubeconfig's current context.
+    /// The default is the kubeconfig's current context.
+    pub context: Option<String>,
+    /// The default is the namespace of the context.
     pub namespace: Option<String>,
     pub node_selector: BTreeMap<String, String>,
     pub resources: Resources,
+    /// Seconds that the Pod may take to find a node and start.
+    pub start_timeout: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

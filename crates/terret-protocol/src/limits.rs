@@ -36,6 +36,8 @@ limits! {
     IDLE_SECONDS = 30 * 60, "seconds", "Silence that ends a run, unless `idle_timeout` says otherwise";
     APPROVAL_SECONDS = 10 * 60, "seconds", "The wait for an approval, unless `approval_timeout` says otherwise";
     LONGEST_SECONDS = 365 * 24 * 3600, "seconds", "The longest time limit that a request can name";
+    POD_START_SECONDS = 10 * 60, "seconds", "The wait for a Pod to start, unless `start_timeout` says otherwise";
+    POD_SECONDS = 24 * 3600, "seconds", "The life of a Pod whose run has no time limit";
     BODY_BYTES = 2 * MIB, "bytes", "The body of a request to the server, or one WebSocket message";
     HEAD_BYTES = 64 * KIB, "bytes", "The address and headers of a request to the server";
     ARRIVAL_SECONDS = 30, "seconds", "The server's wait for a request's headers, and then for its body";

@@ -73,6 +73,12 @@ pub struct Definition {
     /// False removes `keys` from the CLI's environment, so that a subscription login pays.
     #[serde(skip_serializing_if = "is_default")]
     pub use_keys: Option<bool>,
+    /// Variables besides `keys` that go into a container, where this machine has them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pass_env: Option<Vec<String>>,
+    /// The image of a request that names none. The default is the one that `terret image build` makes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
     /// The CLI's tools, by kind.
     #[serde(skip_serializing_if = "is_default")]
     pub tools: BTreeMap<ToolKind, Vec<String>>,

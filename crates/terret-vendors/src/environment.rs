@@ -57,11 +57,6 @@ impl Environment {
         kept.map(|(name, value)| (name.as_os_str(), value.as_os_str())).chain(set)
     }
 
-    /// A vendor's own directory: the one that `variable` names, or `default` under the home directory.
-    pub(crate) fn directory(&self, variable: &str, default: &str) -> PathBuf {
-        self.get(variable).filter(|path| !path.is_empty()).map_or_else(|| self.home().join(default), PathBuf::from)
-    }
-
     /// No shell reads a definition, and a folder called `~` is never what was meant.
     pub fn expand_home(&self, path: &str) -> String {
         path.strip_prefix("~/")

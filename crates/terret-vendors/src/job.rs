@@ -8,7 +8,7 @@ use std::{
 
 use terret_protocol::{Access, Approvals, Mode, Refusal, Request, RunId, Usage, limits};
 
-use crate::{Capability, Definition, Environment, ToolPolicy, adapter, mcp, profile};
+use crate::{Capability, Definition, Environment, ToolPolicy, View, adapter, mcp, profile};
 
 /// All that is known about a run before its CLI starts.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Job {
     pub env: Environment,
     /// Where the run's generated files go.
     pub private_dir: PathBuf,
+    /// Every path of a job is this machine's, and goes through this on its way to the CLI.
+    pub view: View,
     /// The vendor's conversation to continue.
     pub session: Option<String>,
     /// What that conversation has used so far, for vendors that report running totals.
@@ -65,6 +67,7 @@ impl Job {
             request,
             env,
             private_dir,
+            view: View::default(),
             usage_before: Usage::default(),
             instructions_changed: true,
             spent: Usage::default(),
@@ -85,6 +88,17 @@ impl Job {
 
     pub fn workdir(&self) -> &Path {
         &self.request.workdir
+    }
+
+    /// The working directory as the CLI knows it.
+    pub fn workdir_inside(&self) -> PathBuf {
+        self.view.inside(self.workdir())
+    }
+
+    /// A vendor's own directory: the one that `variable` names, or `default` under the home directory.
+    pub(crate) fn directory(&self, variable: &str, default: &str) -> PathBuf {
+        let named = self.env.get(variable).filter(|path| !path.is_empty());
+        self.view.outside(&named.map_or_else(|| self.env.home().join(default), PathBuf::from))
     }
 
     /// For a CLI that keeps its money budget itself, in millionths of a dollar. Its cost is known too late to share

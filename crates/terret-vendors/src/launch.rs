@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use terret_protocol::{Refusal, limits};
 
-use crate::{Environment, Job, McpFormat, Placeholder, Template, adapter, catalog, mcp, profile};
+use crate::{Capability, Environment, Job, McpFormat, Placeholder, Template, View, adapter, catalog, mcp, profile};
 
 /// One start of a CLI.
 #[derive(Clone, Debug)]
@@ -24,6 +24,7 @@ pub struct Launch {
     /// The CLI was given the request's schema, so the prompt need not carry it.
     pub takes_schema: bool,
     private_dir: PathBuf,
+    view: View,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,14 +34,17 @@ pub enum Content {
     Copy(PathBuf),
     /// A symbolic link to this file.
     Link(PathBuf),
-    /// A symbolic link to this folder, which is made if it is missing.
-    LinkToFolder(PathBuf),
+    /// A symbolic link to `target`, which is the CLI's name for `folder`. That is made if it is missing.
+    LinkToFolder {
+        folder: PathBuf,
+        target: PathBuf,
+    },
 }
 
 impl Launch {
-    /// Where a private file or folder is.
+    /// Where the CLI finds a private file or folder.
     pub(crate) fn path(&self, relative: impl AsRef<Path>) -> String {
-        self.private_dir.join(relative).to_string_lossy().into_owned()
+        self.view.inside(&self.private_dir.join(relative)).to_string_lossy().into_owned()
     }
 
     /// Adds a private file, and returns its path.
@@ -51,6 +55,10 @@ impl Launch {
 
     pub(crate) fn add(&mut self, relative: impl AsRef<Path>, content: Content) {
         self.files.push((self.private_dir.join(relative), content));
+    }
+
+    pub(crate) fn link(&mut self, relative: impl AsRef<Path>, target: &Path) {
+        self.add(relative, Content::Link(self.view.inside(target)));
     }
 
     /// Puts the profile's skills in a private folder, and returns its path.
@@ -81,7 +89,11 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
         notes: Vec::new(),
         takes_schema: false,
         private_dir: job.private_dir.clone(),
+        view: job.view.clone(),
     };
+    if job.view.is_contained() && !job.can(Capability::Skills) && !request.project.skill_dirs.is_empty() {
+        launch.skills(job, profile::INLINED_SKILLS)?;
+    }
     remove_inherited(job, &mut launch.env);
     let instructions = profile::instructions(job)?;
     let in_template = definition.uses(Placeholder::System) || definition.uses(Placeholder::SystemFile);
@@ -120,6 +132,7 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
     let system_file = system.as_ref().filter(|_| definition.uses(Placeholder::SystemFile));
     let system_file = system_file.map(|text| launch.file("system.md", text));
     let tools = Some(job.tools.spelled_out().join(",")).filter(|tools| !tools.is_empty());
+    let workdir = job.workdir_inside();
     let attempt = request.attempt.unwrap_or(1).to_string();
     let task_id = request.task_id.as_deref().unwrap_or(&job.run_id.0);
     let value = |placeholder| match placeholder {
@@ -129,7 +142,7 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
         Placeholder::SystemFile => system_file.as_deref(),
         Placeholder::Model => request.model.as_deref(),
         Placeholder::ToolsCsv => tools.as_deref(),
-        Placeholder::WorkDir => job.workdir().to_str(),
+        Placeholder::WorkDir => workdir.to_str(),
         Placeholder::TaskId => Some(task_id),
         Placeholder::Attempt => Some(attempt.as_str()),
         Placeholder::Effort => request.effort.as_deref(),
@@ -154,13 +167,13 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
     launch.stdin = definition.stdin.as_ref().and_then(|stdin| stdin.render(or_empty)).unwrap_or_default();
     launch.stdin.extend(is_pasted.then_some(prompt.as_str()));
     let cwd = definition.cwd.as_ref().and_then(|cwd| cwd.render(or_empty));
-    launch.cwd = cwd.map_or_else(|| job.workdir().to_owned(), |cwd| job.workdir().join(cwd));
+    launch.cwd = cwd.map_or_else(|| job.workdir().to_owned(), |cwd| job.view.outside(&workdir.join(cwd)));
     for (name, template) in definition.env.iter().filter(|(name, _)| !request.env.contains_key(*name)) {
         template.render(value).into_iter().for_each(|text| {
             launch.env.set(name, if template.to_string().starts_with('~') { job.env.expand_home(&text) } else { text })
         });
     }
-    launch.env.set("PWD", launch.cwd.to_string_lossy());
+    launch.env.set("PWD", job.view.inside(&launch.cwd).to_string_lossy());
     launch.env.set("TERRET_RUN_ID", &job.run_id.0);
     launch.env.set("TERRET_TASK_ID", task_id);
     launch.env.set("TERRET_ATTEMPT", &attempt);

@@ -10,6 +10,7 @@ mod definition;
 pub mod dialect;
 mod environment;
 mod framing;
+mod image;
 pub mod import;
 mod job;
 mod launch;
@@ -21,6 +22,7 @@ mod rule;
 mod template;
 mod tools;
 mod transcript;
+mod view;
 
 pub use capability::Capability;
 pub use catalog::{Catalog, DialectFactory};
@@ -30,6 +32,7 @@ pub use definition::{
 pub use dialect::Dialect;
 pub use environment::Environment;
 pub use framing::{Frame, Framer};
+pub use image::Recipe;
 pub use job::Job;
 pub use launch::{Content, Launch};
 pub use mcp::{DELEGATION_SERVER, variables_in};
@@ -37,3 +40,4 @@ pub use rule::{Emit, Rule};
 pub use template::{Placeholder, Template};
 pub use tools::{ToolPolicy, Verdict};
 pub use transcript::Transcript;
+pub use view::View;

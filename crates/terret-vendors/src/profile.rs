@@ -62,13 +62,19 @@ pub(crate) fn standing_text(profile: &Profile) -> String {
 /// All that Terret adds to the vendor's own instructions.
 pub(crate) fn instructions(job: &Job) -> Result<String, Refusal> {
     let profile = &job.request.project;
-    let mut parts = vec![standing_text(profile), job.request.system.clone().unwrap_or_default()];
+    let mut parts = vec![
+        crate::repository::unseen_instructions(job)?,
+        standing_text(profile),
+        job.request.system.clone().unwrap_or_default(),
+    ];
     if !job.can(Capability::Skills) {
         let mut skills: Vec<&Skill> = profile.skills.iter().collect();
         skills.sort_by_key(|skill| Reverse(skill.priority));
         parts.extend(skills.into_iter().map(|skill| format!("# Skill: {}\n\n{}", description(skill), body(skill))));
         for dir in &profile.skill_dirs {
-            let heading = format!("# Skill: {} (its files are in {})", folder_name(dir), dir.display());
+            let copy = job.view.inside(&job.private_dir.join(INLINED_SKILLS).join(folder_name(dir)));
+            let files = if job.view.is_contained() { &copy } else { dir };
+            let heading = format!("# Skill: {} (its files are in {})", folder_name(dir), files.display());
             parts.push(format!("{heading}\n\n{}", read_skill(dir)?));
         }
     }
@@ -79,6 +85,9 @@ pub(crate) fn instructions(job: &Job) -> Result<String, Refusal> {
     }
     Ok(text)
 }
+
+/// The private folder in which a container has the files of skills that are inlined.
+pub(crate) const INLINED_SKILLS: &str = "inlined-skills";
 
 pub(crate) fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n")

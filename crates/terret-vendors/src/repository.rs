@@ -10,8 +10,12 @@ use terret_protocol::{Refusal, document::without_bom, limits};
 
 use crate::{Job, profile::paragraphs};
 
-/// The working directory and its parents up to the repository's root, outermost first.
+/// Those of the working directory and its parents up to the repository's root that the CLI sees, outermost first.
 pub(crate) fn directories(job: &Job) -> Vec<&Path> {
+    all_directories(job).into_iter().filter(|dir| job.view.shows(dir)).collect()
+}
+
+fn all_directories(job: &Job) -> Vec<&Path> {
     let depth = job.workdir().ancestors().position(|dir| dir.join(".git").exists()).unwrap_or(0);
     let mut directories: Vec<&Path> = job.workdir().ancestors().take(depth + 1).collect();
     directories.reverse();
@@ -27,8 +31,28 @@ pub(crate) fn find(job: &Job, names: &[impl AsRef<Path>]) -> Vec<PathBuf> {
 
 /// In each directory, the first of `names` that is there.
 pub(crate) fn instruction_files(job: &Job, names: &[&str]) -> Vec<PathBuf> {
-    let first = |dir: &Path| names.iter().map(|name| dir.join(name)).find(|path| path.is_file());
-    directories(job).into_iter().filter_map(first).collect()
+    directories(job).into_iter().filter_map(|dir| first_file(job, dir, names)).collect()
+}
+
+/// The repository's instructions from above what a container has of it.
+pub(crate) fn unseen_instructions(job: &Job) -> Result<String, Refusal> {
+    let Some(adapter) = crate::adapter::of(&job.definition).filter(|_| job.view.is_contained()) else {
+        return Ok(String::new());
+    };
+    let unseen = all_directories(job).into_iter().filter(|dir| !job.view.shows(dir));
+    instructions(
+        job,
+        &Vec::from_iter(unseen.filter_map(|dir| first_file(job, dir, &[adapter.instructions, "AGENTS.md"]))),
+    )
+}
+
+fn first_file(job: &Job, dir: &Path, names: &[&str]) -> Option<PathBuf> {
+    names.iter().map(|name| dir.join(name)).find(|path| path.is_file() && job.view.may_read(path))
+}
+
+/// A CLI's own settings, if it has them.
+pub(crate) fn settings(job: &Job, path: &Path) -> Option<String> {
+    (path.is_file() && job.view.may_read(path)).then(|| std::fs::read_to_string(path).ok())?
 }
 
 /// Whether some tracked path ends so. Git's index tells without a walk of the tree.
@@ -43,7 +67,7 @@ pub(crate) fn tracks(job: &Job, ending: &str) -> bool {
 }
 
 /// The text of instruction files, for a CLI that would not read them itself.
-pub(crate) fn instructions(files: &[PathBuf]) -> Result<String, Refusal> {
+pub(crate) fn instructions(job: &Job, files: &[PathBuf]) -> Result<String, Refusal> {
     let read = |path: &PathBuf| {
         let refuse = |cause: String| Refusal::new("workdir", format!("cannot read {}: {cause}", path.display()));
         let mut bytes = Vec::new();
@@ -53,7 +77,11 @@ pub(crate) fn instructions(files: &[PathBuf]) -> Result<String, Refusal> {
         if bytes.len() as u64 > limits::PROMPT_BYTES {
             return Err(refuse(format!("it is longer than {} bytes", limits::PROMPT_BYTES)));
         }
-        Ok(format!("# Instructions from {}\n\n{}", path.display(), without_bom(&String::from_utf8_lossy(&bytes))))
+        Ok(format!(
+            "# Instructions from {}\n\n{}",
+            job.view.inside(path).display(),
+            without_bom(&String::from_utf8_lossy(&bytes))
+        ))
     };
     Ok(paragraphs(files.iter().map(read).collect::<Result<Vec<_>, _>>()?))
 }

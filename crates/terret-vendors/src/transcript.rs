@@ -50,7 +50,7 @@ impl Transcript {
         let format = job.definition.adapter.clone()?;
         let named = |session: &String| Sign::Name(format!("{session}.jsonl"));
         let (root, fresh) = match format.as_str() {
-            "claude" => (job.env.directory("CLAUDE_CONFIG_DIR", ".claude").join("projects"), named(&job.new_session)),
+            "claude" => (job.directory("CLAUDE_CONFIG_DIR", ".claude").join("projects"), named(&job.new_session)),
             "codex" => (adapter::codex::home(job).join("sessions"), Sign::Text(job.run_id.0.clone())),
             _ => return None,
         };

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use terret_protocol::{Profile, Refusal, Request, document, limits};
+use terret_protocol::{Isolation, Profile, Refusal, Request, document, limits};
 
 /// A UTF-8 file of at most [`limits::DOCUMENT_BYTES`].
 pub fn read(path: &Path) -> Result<String, Refusal> {
@@ -32,7 +32,12 @@ pub fn profile(path: &Path) -> Result<Profile, Refusal> {
 pub fn request(path: &Path) -> Result<Request, Refusal> {
     let mut request: Request = decode(path)?;
     let workdir = Some(&mut request.workdir).filter(|dir| !dir.as_os_str().is_empty());
-    for relative in workdir.into_iter().chain(&mut request.rehearse).chain(&mut request.project.skill_dirs) {
+    let mounts =
+        if let Some(Isolation::Docker(docker)) = &mut request.isolation { &mut docker.mounts[..] } else { &mut [] };
+    let mounted = mounts.iter_mut().map(|mount| &mut mount.host_path);
+    for relative in
+        workdir.into_iter().chain(&mut request.rehearse).chain(&mut request.project.skill_dirs).chain(mounted)
+    {
         *relative = path.with_file_name("").join(&relative);
     }
     Ok(request)

@@ -45,7 +45,7 @@ pub(crate) struct Shared {
     pub places: Arc<Semaphore>,
     pub live: Mutex<HashMap<RunId, Link>>,
     /// The scripted models that this process serves to rehearsed sessions.
-    pub scripted_models: Mutex<HashMap<RunId, terret_rehearsal::Server>>,
+    pub scripted_models: Mutex<HashMap<RunId, crate::rehearsal::ScriptedModel>>,
     pub doorbell: OnceCell<Background>,
     pub presence: Mutex<Option<Presence>>,
 }
@@ -133,6 +133,14 @@ impl Builder {
         let home = Home(home.canonicalize().map_err(Error::at("open", &home))?);
         let owner = uuid::Uuid::new_v4().simple().to_string()[16..].to_owned();
         self.isolators.entry("local".into()).or_insert_with(|| Arc::new(Local::new(home.process(&owner))));
+        #[cfg(feature = "docker")]
+        self.isolators
+            .entry("docker".into())
+            .or_insert_with(|| Arc::new(terret_isolation::Docker::new(|name| env.get(name))));
+        #[cfg(feature = "kubernetes")]
+        self.isolators
+            .entry("kubernetes".into())
+            .or_insert_with(|| Arc::new(terret_isolation::Kubernetes::new(|name| env.get(name))));
         let at_once =
             self.at_once.or(config.max_concurrent_runs).map_or(limits::CONCURRENT_RUNS, |runs| runs.get().into())
                 as usize;

@@ -1,7 +1,7 @@
 //! The layout of `TERRET_HOME`.
 
 use std::{
-    fs::{DirBuilder, File},
+    fs::{DirBuilder, File, TryLockError},
     io::{self, Write},
     os::{
         fd::AsRawFd,
@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::fs::OFlags;
 use terret_protocol::RunId;
 use terret_vendors::Content;
 
@@ -32,9 +33,24 @@ impl Home {
         self.processes().join(owner)
     }
 
-    /// A terminal session's tmux server and files, and afterwards its recording.
+    /// A headless run's generated files.
+    pub fn private(&self, owner: &str, id: &RunId) -> PathBuf {
+        self.process(owner).join(id.short())
+    }
+
+    /// A terminal session's files, and afterwards its recording.
     pub fn session(&self, id: &RunId) -> PathBuf {
         self.0.join("sessions").join(&id.0)
+    }
+
+    /// The part of them that tmux and the CLI use. An agent in a container can put anything here.
+    pub fn pane(&self, id: &RunId) -> PathBuf {
+        self.session(id).join("pane")
+    }
+
+    /// For each conversation that runs in containers, its home and its `.git`.
+    pub fn containers(&self) -> PathBuf {
+        self.0.join("containers")
     }
 
     pub fn worktrees(&self) -> PathBuf {
@@ -74,9 +90,46 @@ pub(crate) fn write_private_file(path: &Path, content: &Content) -> Result<()> {
         Content::Text(text) => open_private_file(path).and_then(|mut file| file.write_all(text.as_bytes())),
         Content::Copy(source) => std::fs::copy(source, path).map(drop),
         Content::Link(target) => symlink(target, path),
-        Content::LinkToFolder(target) => std::fs::create_dir_all(target).and_then(|()| symlink(target, path)),
+        Content::LinkToFolder { folder, target } => {
+            std::fs::create_dir_all(folder).and_then(|()| symlink(target, path))
+        }
     }
     .map_err(Error::at("write", path))
+}
+
+/// `None` while another holds the folder's lock.
+pub(crate) fn try_lock_folder(directory: &Path) -> Result<Option<File>> {
+    create_private_dir(directory)?;
+    let file = open_private_file(&directory.join("lock")).map_err(Error::at("lock", directory))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(Error::at("lock", directory)(error)),
+    }
+}
+
+pub(crate) async fn lock_folder(directory: &Path) -> Result<File> {
+    loop {
+        if let Some(file) = try_lock_folder(directory)? {
+            return Ok(file);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+}
+
+/// For a path in a folder that a container has had. A link there could lead a write to anywhere on this machine.
+pub(crate) fn check_unlinked(folder: &Path, path: &Path) -> Result<()> {
+    match path.ancestors().take_while(|part| *part != folder).find(|part| part.is_symlink()) {
+        Some(link) => Err(Error::Io(format!("{} has been replaced by a link", link.display()))),
+        None => Ok(()),
+    }
+}
+
+/// Opens a file that a container may have replaced by a link or a pipe.
+pub(crate) fn open_regular_file(path: &Path) -> io::Result<File> {
+    let file =
+        File::options().read(true).custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidData.into()) }
 }
 
 /// Binds or connects. A socket's address holds about 100 bytes, so on Linux a long path goes by its open directory.

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, path::PathBuf, process::Stdio, time::Duration};
 
 use serde::Serialize;
-use terret_protocol::Request;
-use terret_vendors::{Capability, Definition};
+use terret_protocol::{Refusal, Request};
+use terret_vendors::{Capability, Definition, Recipe};
 
 use crate::{Harness, Result, admission};
 
@@ -43,8 +43,9 @@ pub struct VendorInfo {
 impl Harness {
     /// Checks a request as [`start`](Self::start) does, and starts and stores nothing.
     pub fn dry_run(&self, request: Request) -> Result<Plan> {
-        let admission::Admitted { job, mut launch, mask, .. } = admission::plan(&self.shared, request)?;
-        launch.notes.extend(admission::locate(&job, &launch).err().map(|refusal| refusal.to_string()));
+        let admission::Admitted { job, mut launch, mask, note, .. } = admission::plan(&self.shared, request)?;
+        let missing = admission::locate(&job, &launch).err().filter(|_| !job.view.is_contained());
+        launch.notes.extend(missing.map(|refusal| refusal.to_string()).or(note));
         launch
             .notes
             .extend(job.request.worktree.then(|| "The run would work in a private copy of this directory.".into()));
@@ -58,9 +59,36 @@ impl Harness {
                 .map(|(name, _)| name.clone())
                 .collect()
         };
-        let (env, unset) = (names(true), names(false));
+        // A container inherits nothing.
+        let all = || launch.env.iter().map(|(name, _)| name.display().to_string()).collect();
+        let (env, unset) = (if job.view.is_contained() { all() } else { names(true) }, names(false));
         let files = launch.files.into_iter().map(|(path, _)| path).collect();
-        Ok(Plan { argv: launch.argv, cwd: launch.cwd, env, unset, files, notes: launch.notes })
+        Ok(Plan { argv: launch.argv, cwd: job.view.inside(&launch.cwd), env, unset, files, notes: launch.notes })
+    }
+
+    /// Builds a vendor's image on the Docker engine, and returns its name. `progress` gets the build's output.
+    #[cfg(feature = "docker")]
+    pub async fn build_image(
+        &self,
+        vendor: &str,
+        base: Option<&str>,
+        tag: Option<&str>,
+        progress: terret_isolation::Progress<'_>,
+    ) -> Result<String> {
+        let (definition, recipe) = (self.catalog().get(vendor)?, self.recipe(vendor)?);
+        let tag = tag.or(definition.image.as_deref()).unwrap_or(&recipe.tag);
+        let docker = terret_isolation::Docker::new(|name| self.shared.env.get(name));
+        let built = docker.build(tag, &recipe.dockerfile(base)?, progress).await;
+        built.map(|()| tag.to_owned()).map_err(|error| crate::Error::Io(format!("{tag} could not be built: {error}")))
+    }
+
+    /// How a vendor's image is built.
+    pub fn recipe(&self, vendor: &str) -> Result<Recipe> {
+        let lacking = || {
+            Refusal::new("vendor", format!("Terret does not know how to install {vendor}"))
+                .hint("set its npm `package`, as NAME@VERSION, or build an image yourself")
+        };
+        Ok(Recipe::of(&*self.catalog().get(vendor)?).ok_or_else(lacking)?)
     }
 
     /// Where a vendor's program is, if it is installed.

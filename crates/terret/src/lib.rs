@@ -36,6 +36,7 @@ mod batch;
 mod config;
 mod control;
 mod cursor;
+mod enclosure;
 mod error;
 pub mod files;
 mod handle;

@@ -34,7 +34,7 @@ pub struct Pruned {
 }
 
 impl Harness {
-    /// Removes runs with their events, patches, worktrees, recordings and rehearsal homes, and gives the space back.
+    /// Removes runs with their events, patches, worktrees, recordings and throwaway homes, and gives the space back.
     pub async fn prune(&self, pruning: Pruning) -> Result<Pruned> {
         close_abandoned(&self.shared).await?;
         let Shared { store, home, .. } = &*self.shared;
@@ -70,7 +70,9 @@ impl Harness {
 
 /// A directory is made only after its run is stored, so one that is listed first and then unused is stale.
 fn remove_unused(Shared { store, home, owner: own, .. }: &Shared, released: &HashSet<i64>) -> Result<()> {
-    for (folder, kind) in [(home.rehearsals(), "rehearsed"), (home.worktrees(), "worktree")] {
+    for (folder, kind) in
+        [(home.rehearsals(), "rehearsed"), (home.worktrees(), "worktree"), (home.containers(), "contained")]
+    {
         let present = entries(&folder);
         let users = store.directories_in_use(kind)?.into_iter();
         let in_use: HashSet<String> =

@@ -7,6 +7,7 @@ use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunResult, T
 
 use crate::{
     Result,
+    enclosure::{Enclosure, site_of_stored},
     harness::Shared,
     owner, session,
     store::{Entry, Stored, Summary, amend_result, batches_of},
@@ -20,16 +21,12 @@ pub(crate) async fn close_abandoned(shared: &Arc<Shared>) -> Result<()> {
             continue;
         }
         // Two processes must not take one run's patch at once.
-        let _one_at_a_time = session::lock(&shared.home.0).await?;
+        let _one_at_a_time = crate::home::lock_folder(&shared.home.0).await?;
         // Leftovers go first, so that a process that dies here leaves the work for the next.
         let _ = std::fs::remove_dir_all(shared.home.process(dead));
         for run in shared.store.owned_by(dead)? {
             let mut message = "the Terret process that owned the run died".to_owned();
-            if let Some(isolator) = shared.isolators.get(&run.isolation)
-                && let Err(error) = isolator.clean_up(&run.result.run_id).await
-            {
-                message += &format!(", and its leftovers could not be removed: {error}");
-            }
+            clean_up(shared, &run).await?.into_iter().for_each(|note| message += &format!(". {note}"));
             message.extend(keep_patch(shared, &run).await?.map(|failure| format!(". {failure}")));
             let error = RunError::new(ErrorKind::Interrupted, message);
             shared
@@ -40,6 +37,24 @@ pub(crate) async fn close_abandoned(shared: &Arc<Shared>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Removes the place of a run that has no task to do so. Returns what the user should know.
+pub(crate) async fn clean_up(shared: &Shared, run: &Stored) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    if let Some(isolator) = shared.isolators.get(&run.isolation) {
+        let removed = isolator.clean_up(&site_of_stored(shared, run)?).await;
+        notes.extend(removed.err().map(|error| format!("Not everything could be ended: {error}")));
+    }
+    if let Some(enclosure) = Enclosure::of_stored(shared, run)? {
+        notes.extend(
+            enclosure
+                .close(shared)
+                .await
+                .unwrap_or_else(|error| vec![format!("Not all of the work was kept: {error}")]),
+        );
+    }
+    Ok(notes)
 }
 
 /// Ends a run from what is stored of it, unless someone else has. Returns the number of its last event.

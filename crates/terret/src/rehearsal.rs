@@ -2,20 +2,26 @@
 
 use std::path::{Path, PathBuf};
 
-use terret_isolation::MARKER_PREFIX;
+use terret_isolation::{Exposure, MARKER_PREFIX, Place};
 use terret_protocol::Refusal;
 use terret_rehearsal::{Options, Script, Server};
 use terret_vendors::{Content, Environment, Job};
 
 use crate::{
     Error, Result, files,
-    home::{Home, create_private_dir, write_private_file},
+    home::{Home, check_unlinked, create_private_dir, write_private_file},
     store::Rehearsed,
 };
 
 /// All that a rehearsed CLI inherits.
 const KEPT: [&str; 10] = ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "TERM", "TZ", "USER", "LOGNAME", "SHELL", "TMPDIR"];
 const SCRIPT_COPY: &str = "script.toml";
+
+/// A scripted model, and the way to it from a run's place.
+pub(crate) struct ScriptedModel {
+    pub server: Server,
+    pub exposure: Exposure,
+}
 
 pub(crate) struct Rehearsal {
     script: Script,
@@ -52,7 +58,7 @@ impl Rehearsal {
         let settings = job.definition.rehearsal.clone().unwrap_or_default();
         let model = job.request.model.clone().or(settings.model).unwrap_or_default();
         let (provider, model_name) = model.split_once('/').unwrap_or(("rehearsal", &model));
-        let workdir = serde_json::json!(job.workdir()).to_string();
+        let workdir = serde_json::json!(job.workdir_inside()).to_string();
         let values = [
             ("{url}", url),
             ("{model}", &model),
@@ -78,18 +84,37 @@ impl Rehearsal {
         write_private_file(&path, &Content::Text(self.script.child().to_owned())).map(|()| path)
     }
 
-    pub async fn serve(&self, workdir: &Path, port: u16) -> Result<Server> {
+    /// `workdir` and `port` are as the CLI knows them. A port of 0 takes a free one.
+    pub async fn serve(
+        &self,
+        workdir: PathBuf,
+        port: u16,
+        place: &dyn Place,
+        is_contained: bool,
+    ) -> Result<ScriptedModel> {
         let request_log = Some(self.directory.join("requests.jsonl"));
-        let options = Options { workdir: workdir.to_owned(), position: self.progress.position, port, request_log };
-        let server = Server::start(self.script.clone(), options).await;
-        server.map_err(|error| Error::Io(format!("cannot start the scripted model: {error}")))
+        let own_port = if is_contained { 0 } else { port };
+        let options = Options { workdir, position: self.progress.position, port: own_port, request_log };
+        let serve = async {
+            let server = Server::start(self.script.clone(), options).await?;
+            Ok(ScriptedModel { exposure: place.expose(server.port(), port).await?, server })
+        };
+        serve.await.map_err(|error: std::io::Error| Error::Io(format!("cannot start the scripted model: {error}")))
     }
 
-    pub async fn start(&self, job: &mut Job) -> Result<Server> {
-        create_private_dir(&self.directory.join("home"))?;
+    pub async fn start(&self, job: &mut Job, place: &dyn Place) -> Result<ScriptedModel> {
+        let home = self.directory.join("home");
+        create_private_dir(&home)?;
         write_private_file(&self.directory.join(SCRIPT_COPY), &Content::Text(self.text.clone()))?;
-        let server = self.serve(job.workdir(), 0).await?;
-        self.point(job, &server.url()).iter().try_for_each(|(path, content)| write_private_file(path, content))?;
-        Ok(server)
+        let model = self.serve(job.workdir_inside(), 0, place, job.view.is_contained()).await?;
+        let files = self.point(job, &format!("http://127.0.0.1:{}", model.exposure.port));
+        for (path, content) in &files {
+            check_unlinked(&home, path)?;
+            write_private_file(path, content)?;
+        }
+        if !files.is_empty() {
+            place.send(&home).await.map_err(Error::at("send", &home))?;
+        }
+        Ok(model)
     }
 }

@@ -2,6 +2,7 @@
 
 mod demo;
 mod history;
+pub mod image;
 mod keyboard;
 pub mod many;
 pub mod mcp;
@@ -60,6 +61,7 @@ pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
             setup::check(&file.into_iter().fold(builder(), terret::Builder::config_file).open()?)?
         }
         Command::Mcp(args) => mcp::serve(builder().open()?, args).await?,
+        Command::Image(command) => image::dispatch(&builder().open()?, command).await?,
         Command::Import { file } => setup::import(&file)?,
         Command::Project(args) => setup::project(&builder().open()?, &args)?,
         Command::Serve(args) => serve::serve(builder().open()?, args).await?,

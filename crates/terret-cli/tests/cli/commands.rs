@@ -131,7 +131,7 @@ fn bad_requests_are_refused_by_name_with_a_way_out() {
         (&["claude", "Go.", "--schema", &schema], &["--schema"]),
         (&["claude", "Go.", "--rehearse", &script], &["bad.toml", "step 1", "sai"]),
         (&["claude", "Go.", "--resume", "abcd"], &["no run matches"]),
-        (&["claude", "Go.", "--isolation", "docker"], &["--isolation", "docker"]),
+        (&["claude", "Go.", "--isolation", "kubernetes"], &["--isolation", "no kubeconfig"]),
         (&["child", "Go.", "--access", "edit"], &["--access", "no access levels"]),
         (&["child", "Go.", "--max-tokens", "5"], &["does not report tokens"]),
     ];

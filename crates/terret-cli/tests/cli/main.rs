@@ -4,6 +4,7 @@ mod batches;
 mod commands;
 mod docs;
 mod faults;
+mod isolation;
 mod project;
 mod real;
 mod server;

@@ -21,6 +21,8 @@ use tokio::{
     sync::OnceCell,
 };
 
+#[cfg(any(feature = "docker", feature = "kubernetes"))]
+pub(crate) use self::family::lock;
 use self::{family::Family, guardian::Guardian};
 use crate::{Child, Command, Duplex, Exit, Isolator, Place, Process, Site, Terminal};
 
@@ -52,8 +54,8 @@ impl Isolator for Local {
         Ok(Box::new(LocalPlace { family, guardian: Some(guardian.clone()) }))
     }
 
-    async fn clean_up(&self, run_id: &RunId) -> io::Result<()> {
-        Family::orphaned(marker(run_id)).kill_all().await
+    async fn clean_up(&self, site: &Site) -> io::Result<()> {
+        Family::orphaned(marker(&site.run_id)).kill_all().await
     }
 }
 

@@ -1,7 +1,5 @@
 //! Antigravity. Its flags and folders change often, so each has a name that configuration can override.
 
-use std::fs;
-
 use serde_json::{Value, json};
 use terret_protocol::{Access, McpServer, Refusal, ToolKind, document, limits};
 
@@ -28,7 +26,7 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
         return Err(repository::cannot_leave_out(job, &found));
     }
 
-    let mut arguments = vec![name("add_dir_flag"), job.workdir().to_string_lossy().into_owned()];
+    let mut arguments = vec![name("add_dir_flag"), job.workdir_inside().to_string_lossy().into_owned()];
     let agents_dir = format!("workspace/{}", name("agents_dir"));
     if !instructions.is_empty() {
         launch.file(format!("workspace/{}", name("instructions_file")), instructions);
@@ -46,7 +44,7 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     match job.access() {
         Access::Full => arguments.push(name("skip_permissions_flag")),
         access => {
-            if access == Access::Edit {
+            if access == Access::Edit && !job.view.is_contained() {
                 launch.notes.push("Antigravity does not confine file edits to the working directory.".into());
             }
             arguments.extend([name("settings_flag"), launch.file("settings.json", settings(job)?)]);
@@ -64,8 +62,8 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
 
 /// A list given here replaces the user's list of that name, so theirs is carried along.
 fn settings(job: &Job) -> Result<Value, Refusal> {
-    let path = job.env.home().join(name(&job.definition, "user_settings"));
-    let user = fs::read_to_string(&path).ok().map(|text| document::from_json::<Value>(&text)).transpose();
+    let path = job.view.outside(&job.env.home().join(name(&job.definition, "user_settings")));
+    let user = repository::settings(job, &path).map(|text| document::from_json::<Value>(&text)).transpose();
     let user = user.map_err(|refusal| refusal.within(path.display()))?.unwrap_or_default();
     let users_own = |list: &str| user["permissions"][list].as_array().cloned().unwrap_or_default();
     let (mut allow, mut deny) = (users_own("allow"), users_own("deny"));

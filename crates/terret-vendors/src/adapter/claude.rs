@@ -6,7 +6,7 @@ use serde_json::json;
 use terret_protocol::{Access, Refusal, ToolKind, limits};
 
 use super::option;
-use crate::{Content, Job, Launch, mcp, profile, repository, tools::ToolRef};
+use crate::{Job, Launch, mcp, profile, repository, tools::ToolRef};
 
 const REPOSITORY_SETTINGS: [&str; 6] = [
     ".claude/settings.json",
@@ -108,6 +108,10 @@ fn permissions(job: &Job, launch: &mut Launch) -> Vec<String> {
     if job.is_read_only() {
         settings["disableAllHooks"] = json!(true);
     }
+    if job.view.is_contained() {
+        // It cannot start there, and commands would run unasked as if it had.
+        settings["sandbox"] = json!({"enabled": false});
+    }
     if job.is_interactive() {
         let servers = mcp::servers(job).map(|server| tools.mcp_name(&server.name, "*"));
         let allowed = tools
@@ -143,9 +147,9 @@ fn permissions(job: &Job, launch: &mut Launch) -> Vec<String> {
 ///
 /// Only the working directory is added itself, since the agent may edit in any directory that is added.
 fn instruction_dirs(job: &Job, launch: &mut Launch) -> Vec<String> {
-    let users_own = job.env.directory("CLAUDE_CONFIG_DIR", ".claude").join("CLAUDE.md");
+    let users_own = job.directory("CLAUDE_CONFIG_DIR", ".claude").join("CLAUDE.md");
     let mut files: Vec<PathBuf> = Vec::new();
-    for dir in job.workdir().ancestors() {
+    for dir in job.workdir().ancestors().filter(|dir| job.view.shows(dir)) {
         let present = |name: &str| Some(dir.join(name)).filter(|path| path.is_file() && *path != users_own);
         let own: Vec<PathBuf> = ["CLAUDE.md", ".claude/CLAUDE.md"].into_iter().filter_map(present).collect();
         if dir != job.workdir() && dir != job.env.home() {
@@ -161,9 +165,9 @@ fn instruction_dirs(job: &Job, launch: &mut Launch) -> Vec<String> {
     let mut dirs = Vec::new();
     for (number, file) in files.into_iter().rev().enumerate() {
         let dir = format!("instructions-{number}");
-        launch.add(Path::new(&dir).join("CLAUDE.md"), Content::Link(file));
+        launch.link(Path::new(&dir).join("CLAUDE.md"), &file);
         dirs.push(launch.path(dir));
     }
-    dirs.push(job.workdir().to_string_lossy().into_owned());
+    dirs.push(job.workdir_inside().to_string_lossy().into_owned());
     dirs
 }

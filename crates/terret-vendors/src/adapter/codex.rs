@@ -20,7 +20,12 @@ pub(super) fn prepare(job: &Job, _instructions: &str, launch: &mut Launch) -> Re
 }
 
 pub(crate) fn home(job: &Job) -> std::path::PathBuf {
-    job.env.directory("CODEX_HOME", ".codex")
+    job.directory("CODEX_HOME", ".codex")
+}
+
+/// Its sandbox cannot start in a container. There it runs unasked only the commands that it knows to change nothing.
+pub(crate) fn asks_for_all(job: &Job) -> bool {
+    job.view.is_contained() && (job.access() != Access::Full || !job.tools.keeps("apply_patch", ToolKind::Edit))
 }
 
 fn own_settings(job: &Job) -> Vec<std::path::PathBuf> {
@@ -43,13 +48,13 @@ impl Thread {
         }
         let mut instructions = profile::instructions(job)?;
         let mut trust_level = job.is_trusted().then_some("trusted");
-        if !job.is_trusted() && !own_settings(job).is_empty() {
+        if (!job.is_trusted() && !own_settings(job).is_empty()) || (job.is_interactive() && asks_for_all(job)) {
             // The user may have trusted it before. Saying otherwise also makes Codex skip its instructions.
             trust_level = Some("untrusted");
             let files = repository::instruction_files(job, &["AGENTS.override.md", "AGENTS.md"]);
-            instructions = profile::paragraphs([instructions, repository::instructions(&files)?]);
+            instructions = profile::paragraphs([instructions, repository::instructions(job, &files)?]);
         }
-        let skills_root = job.private_dir.join(SKILLS).to_string_lossy().into_owned();
+        let skills_root = job.view.inside(&job.private_dir.join(SKILLS)).to_string_lossy().into_owned();
         Ok(Self {
             instructions,
             skills_root: profile::has_skills(&job.request.project).then_some(skills_root),
@@ -64,6 +69,7 @@ impl Thread {
             return json!({"model": job.request.model});
         }
         let sandbox = match job.access() {
+            _ if job.view.is_contained() => "danger-full-access",
             _ if !job.tools.keeps("apply_patch", ToolKind::Edit) => "read-only",
             Access::ReadOnly => "read-only",
             Access::Edit => "workspace-write",
@@ -78,7 +84,7 @@ impl Thread {
         json!({
             "model": job.request.model,
             "sandbox": sandbox,
-            "approvalPolicy": {"granular": asks},
+            "approvalPolicy": if asks_for_all(job) { json!("untrusted") } else { json!({"granular": asks}) },
             "approvalsReviewer": "user",
             "developerInstructions": instructions,
             "config": self.config(job, user),
@@ -105,7 +111,9 @@ impl Thread {
             config["web_search"] = json!("disabled");
         }
         if let Some(level) = self.trust_level {
-            let standing = |dir: &std::path::Path| (dir.to_string_lossy().into_owned(), json!({"trust_level": level}));
+            let standing = |dir: &std::path::Path| {
+                (job.view.inside(dir).to_string_lossy().into_owned(), json!({"trust_level": level}))
+            };
             config["projects"] = repository::directories(job).into_iter().map(standing).collect();
         }
         // Commands would otherwise inherit the provider's key.

@@ -6,8 +6,8 @@ use std::{fs, path::Path};
 use serde_json::{Value, json};
 use terret_protocol::{Access, Refusal, document};
 
-use super::codex::{Thread, home};
-use crate::{Content, Job, Launch, profile, tools::ToolRef};
+use super::codex::{Thread, asks_for_all, home};
+use crate::{Content, Job, Launch, profile, repository, tools::ToolRef};
 
 const HOME: &str = "codex-home";
 const LAYER: &str = "terret";
@@ -15,7 +15,7 @@ const LAYER: &str = "terret";
 pub(super) fn prepare(job: &Job, launch: &mut Launch) -> Result<Vec<String>, Refusal> {
     let users_home = home(job);
     let path = users_home.join("config.toml");
-    let user = document::from_toml(&fs::read_to_string(&path).unwrap_or_default());
+    let user = document::from_toml(&repository::settings(job, &path).unwrap_or_default());
     let layer = layer(job, &user.map_err(|refusal| refusal.within(path.display()))?)?;
     let layer = toml::to_string(&layer).map_err(|error| Refusal::new("project", error.to_string()))?;
     launch.file(format!("{HOME}/{LAYER}.config.toml"), layer);
@@ -30,13 +30,14 @@ pub(super) fn prepare(job: &Job, launch: &mut Launch) -> Result<Vec<String>, Ref
     linked.retain(|name| {
         !["skills", "sessions", "tmp"].contains(&name.as_str()) && *name != format!("{LAYER}.config.toml")
     });
-    linked.into_iter().for_each(|name| launch.add(Path::new(HOME).join(&name), Content::Link(users_home.join(name))));
-    launch.add(Path::new(HOME).join("sessions"), Content::LinkToFolder(users_home.join("sessions")));
+    linked.into_iter().for_each(|name| launch.link(Path::new(HOME).join(&name), &users_home.join(name)));
+    let folder = users_home.join("sessions");
+    launch.add(Path::new(HOME).join("sessions"), Content::LinkToFolder { target: job.view.inside(&folder), folder });
     launch.skills(job, &format!("{HOME}/skills"))?;
     // Codex's index would name the session's file by its path through this home, and then fail to resume it.
     launch.env.set("CODEX_SQLITE_HOME", launch.path(HOME));
     launch.env.set("CODEX_HOME", launch.path(HOME));
-    if job.access() == Access::Edit && job.tools.approves("shell") {
+    if job.access() == Access::Edit && job.tools.approves("shell") && !job.view.is_contained() {
         launch.notes.push(
             "Commands run unasked inside Codex's sandbox. In a terminal it still asks before it leaves that.".into(),
         );
@@ -57,6 +58,8 @@ fn layer(job: &Job, user: &Value) -> Result<Value, Refusal> {
         "approval_policy": if job.access() == Access::Edit && params["sandbox"] != "read-only" { "on-request" } else { "never" },
         "developer_instructions": params["developerInstructions"],
     });
+    // The file takes no `untrusted`, but that is the policy of an untrusted project where none is named.
+    layer.as_object_mut().filter(|_| asks_for_all(job)).map(|layer| layer.remove("approval_policy"));
     for (key, value) in params["config"].as_object().into_iter().flatten() {
         document::overlay(&mut layer, key.rsplit('.').fold(value.clone(), |inner, part| json!({part: inner})));
     }

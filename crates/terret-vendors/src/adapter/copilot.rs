@@ -1,6 +1,6 @@
 //! GitHub Copilot CLI. Its stream cannot ask, so all that is allowed is said in flags.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use serde_json::json;
 use terret_protocol::{Access, Refusal, ToolKind};
@@ -21,7 +21,7 @@ const REPOSITORY_SETTINGS: [&str; 8] = [
 ];
 
 pub(crate) fn home(job: &Job) -> PathBuf {
-    job.env.directory("COPILOT_HOME", ".copilot")
+    job.directory("COPILOT_HOME", ".copilot")
 }
 
 pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Result<Vec<String>, Refusal> {
@@ -61,9 +61,9 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
 
 /// The file may hold comments, so it is searched and not parsed.
 fn was_trusted_before(job: &Job) -> bool {
-    let settings =
-        ["config.json", "settings.json"].map(|name| fs::read_to_string(home(job).join(name)).unwrap_or_default());
-    job.workdir().ancestors().any(|dir| settings.iter().any(|text| text.contains(&json!(dir).to_string())))
+    let settings = ["config.json", "settings.json"]
+        .map(|name| repository::settings(job, &home(job).join(name)).unwrap_or_default());
+    job.workdir_inside().ancestors().any(|dir| settings.iter().any(|text| text.contains(&json!(dir).to_string())))
 }
 
 fn permissions(job: &Job) -> Vec<String> {

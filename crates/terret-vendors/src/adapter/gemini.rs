@@ -27,6 +27,10 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     // With `false` and `--skip-trust`, settings load as for an untrusted folder, even one trusted before, and
     // instructions as for a trusted one.
     launch.env.set("GEMINI_CLI_TRUST_WORKSPACE", job.is_trusted().to_string());
+    if job.view.is_contained() {
+        // It would look for a Docker engine of its own.
+        launch.env.set("GEMINI_SANDBOX", "false");
+    }
     if !job.is_trusted() {
         arguments.push("--skip-trust".into());
         launch.notes.extend(repository::left_out_note(
@@ -36,7 +40,7 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     }
     let mut unread = repository::instruction_files(job, &["GEMINI.md", "AGENTS.md"]);
     unread.retain(|file| !file.ends_with("GEMINI.md"));
-    let context = profile::paragraphs([repository::instructions(&unread)?, instructions.to_owned()]);
+    let context = profile::paragraphs([repository::instructions(job, &unread)?, instructions.to_owned()]);
     if !context.is_empty() {
         launch.file("context/GEMINI.md", context);
         arguments.push(option("--include-directories", launch.path("context")));
@@ -52,7 +56,8 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     }
     let rules = if job.is_interactive() { terminal_rules(job) } else { rules(job) };
     if !rules.is_empty() {
-        let has_files = |dir: &&&str| fs::read_dir(Path::new(dir)).is_ok_and(|mut files| files.next().is_some());
+        let has_files =
+            |dir: &&&str| fs::read_dir(job.view.outside(Path::new(dir))).is_ok_and(|mut files| files.next().is_some());
         if let Some(dir) =
             SYSTEM_POLICIES.iter().find(has_files).filter(|_| job.is_read_only() || job.tools.is_restricted())
         {

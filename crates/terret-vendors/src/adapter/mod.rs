@@ -20,19 +20,21 @@ pub(crate) struct Adapter {
     name: &'static str,
     pub prepare: Prepare,
     pub serves_http: bool,
+    /// The file that it prefers to AGENTS.md.
+    pub instructions: &'static str,
     /// What `auto_approve_unrestricted` means.
     unrestricted: Access,
 }
 
 const fn adapter(name: &'static str, prepare: Prepare) -> Adapter {
-    Adapter { name, prepare, serves_http: false, unrestricted: Access::Full }
+    Adapter { name, prepare, serves_http: false, instructions: "AGENTS.override.md", unrestricted: Access::Full }
 }
 
 static ADAPTERS: [Adapter; 6] = [
-    Adapter { unrestricted: Access::Edit, ..adapter("claude", claude::prepare) },
+    Adapter { unrestricted: Access::Edit, instructions: "CLAUDE.md", ..adapter("claude", claude::prepare) },
     adapter("codex", codex::prepare),
     adapter("antigravity", antigravity::prepare),
-    adapter("gemini", gemini::prepare),
+    Adapter { instructions: "GEMINI.md", ..adapter("gemini", gemini::prepare) },
     adapter("copilot", copilot::prepare),
     Adapter { serves_http: true, ..adapter("opencode", opencode::prepare) },
 ];

@@ -19,7 +19,11 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
         let found = repository::find(job, &["opencode.json", "opencode.jsonc", ".opencode"]);
         launch.notes.extend(repository::left_out_note(job, &found));
         launch.env.set("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
-        files.extend(repository::instruction_files(job, &["AGENTS.md", "CLAUDE.md"]).iter().map(|file| json!(file)));
+        files.extend(
+            repository::instruction_files(job, &["AGENTS.md", "CLAUDE.md"])
+                .iter()
+                .map(|file| json!(job.view.inside(file))),
+        );
     }
     if !instructions.is_empty() {
         files.push(json!(launch.file("instructions.md", instructions)));

@@ -40,7 +40,7 @@ impl Copilot {
             tools: job.tools.clone(),
             session_file: session
                 .as_ref()
-                .map(|id| copilot::home(job).join("session-state").join(id).join("events.jsonl")),
+                .map(|id| job.view.inside(&copilot::home(job)).join("session-state").join(id).join("events.jsonl")),
             session,
             resumed: job.session.is_some(),
             read_so_far: 0,

@@ -1,18 +1,20 @@
 //! Turns a request into a job, or refuses it before anything starts.
 
 mod checks;
+mod isolation;
 mod resume;
 mod secrets;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use terret_isolation::Isolator;
-use terret_protocol::{Isolation, Mode, Refusal, Request, RunId, RunResult, Timestamp};
+use terret_isolation::{Files, Isolator};
+use terret_protocol::{Mode, Refusal, Request, RunId, RunResult, Timestamp};
 use terret_vendors::{Capability, Job, Launch};
 
 pub(crate) use self::{checks::check_numbers, secrets::command_environment};
 use crate::{
     Result,
+    enclosure::{Contained, Enclosure},
     harness::Shared,
     home::Home,
     mask::Mask,
@@ -28,8 +30,11 @@ pub(crate) struct Admitted {
     pub rehearsal: Option<Rehearsal>,
     pub validator: Option<jsonschema::Validator>,
     pub mask: Mask,
-    pub worktree: Option<Worktree>,
-    secret_names: Vec<String>,
+    /// The state that the run starts from.
+    pub carry: Carry,
+    pub enclosure: Option<Arc<Enclosure>>,
+    /// What the user should know about the run's place.
+    pub note: Option<String>,
     /// How the CLI would start now. A run plans again when its turn comes.
     pub launch: Launch,
 }
@@ -37,9 +42,9 @@ pub(crate) struct Admitted {
 const TITLE_CHARACTERS: usize = 120;
 
 impl Admitted {
-    /// The row to store, and the state that the run starts from.
-    pub fn record(&self, home: &Home, owner: &str, once: Option<String>) -> Result<(NewRun, RunResult, Carry)> {
-        let Self { job, rehearsal, mask, .. } = self;
+    /// The row to store, and the result so far.
+    pub fn record(&self, home: &Home, owner: &str, once: Option<String>) -> Result<(NewRun, RunResult)> {
+        let Self { job, rehearsal, mask, carry, .. } = self;
         let request = &job.request;
         let mut title = request.prompt.trim_start().lines().next().unwrap_or_default().to_owned();
         let mut metadata = request.metadata.clone();
@@ -52,18 +57,11 @@ impl Admitted {
             model: request.model.clone(),
             vendor_session_id: job.session.clone(),
             rehearsed: rehearsal.is_some(),
-            workdir: self.worktree.as_ref().map_or_else(|| request.workdir.clone(), |worktree| worktree.workdir(home)),
+            workdir: carry.worktree.as_ref().map_or_else(|| request.workdir.clone(), |worktree| worktree.workdir(home)),
             title: title.chars().take(TITLE_CHARACTERS).collect(),
             task_id: request.task_id.clone(),
             metadata,
             ..RunResult::default()
-        };
-        let carry = Carry {
-            usage: job.usage_before,
-            rehearsed: rehearsal.as_ref().map(|rehearsal| rehearsal.progress.clone()),
-            secret_names: self.secret_names.clone(),
-            worktree: self.worktree.clone(),
-            terminal: None,
         };
         let new_run = NewRun {
             id: job.run_id.clone(),
@@ -72,11 +70,11 @@ impl Admitted {
             isolation: request.isolation.clone().unwrap_or_default().name().to_owned(),
             started_at: result.started_at,
             owner: owner.to_owned(),
-            summary: Summary::new(&mut result, &carry)?,
+            summary: Summary::new(&mut result, carry)?,
             request: secrets::stored_request(request, mask)?,
             once,
         };
-        Ok((new_run, result, carry))
+        Ok((new_run, result))
     }
 }
 
@@ -94,13 +92,15 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
     let run_id = RunId(format!("{prefix}{}", uuid::Uuid::new_v4()));
     let script = request.rehearse.clone();
     let earlier = resume::inherit(shared, &mut request)?;
+    let isolator = isolation::choose(shared, &mut request, earlier.isolation.as_deref())?;
+    let is_contained = isolator.files() != Files::Same;
     checks::normalise(&mut request)?;
     let mut definition = shared.catalog.get(request.vendor.as_str())?;
-    let mut private_dir = shared.home.process(&shared.owner).join(run_id.short());
+    let mut private_dir = shared.home.private(&shared.owner, &run_id);
     if run_id.is_session() {
         let lacking = || Refusal::new("vendor", format!("{} has no `interactive` command", request.vendor));
         definition = Arc::new(definition.for_terminal().ok_or_else(lacking)?);
-        private_dir = shared.home.session(&run_id).join("private");
+        private_dir = shared.home.pane(&run_id).join("private");
     }
     request.budget.wall_clock = request.budget.wall_clock.or(definition.timeout);
 
@@ -108,11 +108,9 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
         mcp::wire(&mut request)?;
     }
 
-    let isolation = request.isolation.clone().unwrap_or_default();
-    let isolator =
-        shared.isolators.get(isolation.name()).cloned().ok_or_else(|| unknown_isolation(shared, &isolation))?;
-    isolator.check(&isolation)?;
-
+    if is_contained {
+        isolation::check_image(&request, &mut definition)?;
+    }
     let fresh = || request.worktree.then(|| Worktree::plan(shared, run_id.clone(), &request.workdir));
     let worktree = earlier.carry.worktree.map(Ok).or_else(fresh).transpose()?;
     let mut rehearsal = None;
@@ -131,12 +129,33 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
     if let Some(program) = definition.program.clone().filter(|program| program.starts_with('~')) {
         Arc::make_mut(&mut definition).program = Some(shared.env.expand_home(&program));
     }
-    let inherited =
-        rehearsal.as_ref().map_or_else(|| shared.env.clone(), |rehearsal| rehearsal.environment(&shared.env));
+    let inherited = match &rehearsal {
+        _ if is_contained => {
+            let named = definition.key_names().iter().chain(definition.pass_env.iter().flatten());
+            crate::enclosure::environment(&shared.env, named.filter(|_| rehearsal.is_none()))
+        }
+        Some(rehearsal) => rehearsal.environment(&shared.env),
+        None => shared.env.clone(),
+    };
     let env = secrets::environment(&shared.env, inherited, &request)?;
     let validator = checks::validator(&request)?;
     let mut job = Job::new(run_id, definition, request, env, private_dir)?;
     (job.usage_before, job.instructions_changed) = (earlier.carry.usage, earlier.instructions_changed);
+    let secret_names: BTreeSet<String> = secrets::named_in(&job.request).chain(earlier.carry.secret_names).collect();
+    let carry = Carry {
+        usage: job.usage_before,
+        rehearsed: rehearsal.as_ref().map(|rehearsal| rehearsal.progress.clone()),
+        secret_names: Vec::from_iter(secret_names),
+        worktree,
+        contained: earlier
+            .carry
+            .contained
+            .or_else(|| is_contained.then(|| Contained { first_run: job.run_id.clone() })),
+        terminal: None,
+    };
+    let enclosure = Enclosure::of(shared, &job.run_id, &job.request, &carry).map(Arc::new);
+    let note = enclosure.as_ref().map(|enclosure| enclosure.check(shared)).transpose()?.flatten();
+    job.view = enclosure.as_ref().map(|enclosure| enclosure.view()).unwrap_or_default();
     if let Some(rehearsal) = &rehearsal {
         rehearsal.point(&mut job, "http://127.0.0.1");
     }
@@ -145,13 +164,11 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
     if dialect.is_two_way() && job.request.prompt.trim().is_empty() && !job.request.conversation {
         return Err(Refusal::new("prompt", "it is empty").hint("give the task, or set `conversation`").into());
     }
-    if !launch.cwd.is_dir() {
+    if !launch.cwd.is_dir() && !(is_contained && carry.worktree.is_some()) {
         return Err(Refusal::new("cwd", format!("{} is not a directory", launch.cwd.display())).into());
     }
-    let secret_names: BTreeSet<String> = secrets::named_in(&job.request).chain(earlier.carry.secret_names).collect();
-    let secret_names = Vec::from_iter(secret_names);
-    let mask = secrets::mask(&shared.env, &job, &launch, &secret_names);
-    Ok(Admitted { job, isolator, rehearsal, validator, mask, worktree, secret_names, launch })
+    let mask = secrets::mask(&shared.env, &job, &launch, &carry.secret_names);
+    Ok(Admitted { job, isolator, rehearsal, validator, mask, carry, enclosure, note, launch })
 }
 
 /// The path of the launch's program on this machine.
@@ -164,12 +181,6 @@ pub(crate) fn locate(job: &Job, launch: &Launch) -> Result<PathBuf, Refusal> {
         Refusal::new("vendor", format!("`{program}` is not installed, or is not on PATH"))
             .hint(format!("{install}; {elsewhere}"))
     })
-}
-
-fn unknown_isolation(shared: &Shared, isolation: &Isolation) -> Refusal {
-    let known: Vec<&str> = shared.isolators.keys().map(String::as_str).collect();
-    Refusal::new("isolation", format!("this Terret has no `{}` isolator", isolation.name()))
-        .hint(format!("use one of: {}", known.join(", ")))
 }
 
 fn check_money_budget(shared: &Shared, job: &Job) -> Result<(), Refusal> {

@@ -1,5 +1,6 @@
 //! What a run takes over from the run that it continues.
 
+use terret_isolation::Files;
 use terret_protocol::{Access, Refusal, Request, is_default};
 
 use crate::{
@@ -12,6 +13,8 @@ use crate::{
 pub(super) struct Earlier {
     pub carry: Carry,
     pub instructions_changed: bool,
+    /// The name of its isolator.
+    pub isolation: Option<String>,
 }
 
 /// Fills in what the request leaves open.
@@ -30,7 +33,7 @@ pub(super) fn inherit(shared: &Shared, request: &mut Request) -> Result<Earlier>
     let latest =
         request.resume_session.as_ref().map(|session| shared.store.latest_in_session(request.vendor.as_str(), session));
     let Some(latest) = latest.transpose()?.flatten() else {
-        return Ok(Earlier { carry: Carry::default(), instructions_changed: true });
+        return Ok(Earlier { carry: Carry::default(), instructions_changed: true, isolation: None });
     };
     let before = shared.store.request(latest.key)?;
     match (&latest.carry.rehearsed, &request.rehearse) {
@@ -48,11 +51,19 @@ pub(super) fn inherit(shared: &Shared, request: &mut Request) -> Result<Earlier>
         let refusal = Refusal::new("resume", "the conversation's worktree is gone");
         return Err(refusal.hint("apply its patch, and start a new run").into());
     }
-    if carry.worktree.is_some() && request.setup.is_some() {
+    // What git ignores does not come back from a copy, so each copy is set up again.
+    if shared.isolators.get(&latest.isolation).is_some_and(|isolator| isolator.files() == Files::Copied) {
+        fill(&mut request.setup, before.setup);
+    } else if carry.worktree.is_some() && request.setup.is_some() {
         return Err(Refusal::new("setup", "the conversation's worktree is set up already").into());
     }
     request.worktree |= carry.worktree.is_some();
-    Ok(Earlier { carry, instructions_changed })
+    // The container's `.git` is that of the first run's directory.
+    if carry.contained.is_some() && !request.workdir.canonicalize().is_ok_and(|dir| dir == before.workdir) {
+        let refusal = Refusal::new("workdir", "a conversation in containers stays in its directory");
+        return Err(refusal.hint("leave it out, or start a new run").into());
+    }
+    Ok(Earlier { carry, instructions_changed, isolation: Some(latest.isolation) })
 }
 
 fn take_over(request: &mut Request, earlier: &Stored, before: Request) -> Result<(), Refusal> {
@@ -66,6 +77,7 @@ fn take_over(request: &mut Request, earlier: &Stored, before: Request) -> Result
     })?);
     let inherited = [
         ("project", is_default(&request.project).then(|| serde_json::json!(before.project))),
+        ("isolation", request.isolation.is_none().then(|| serde_json::json!(before.isolation))),
         ("system", request.system.is_none().then(|| serde_json::json!(before.system))),
     ];
     if let Some((field, _)) =

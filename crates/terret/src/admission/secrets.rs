@@ -1,6 +1,6 @@
 //! Which variables a CLI gets, and which values must never be stored.
 
-use terret_protocol::{Refusal, Request};
+use terret_protocol::{Isolation, Refusal, Request};
 use terret_vendors::{Environment, Job, Launch, variables_in};
 
 use crate::{
@@ -19,6 +19,7 @@ pub(super) fn environment(host: &Environment, mut env: Environment, request: &Re
         Some(value) => Ok(value.to_owned()),
         None => Err(Refusal::new(field, format!("the variable `{name}` is not set"))),
     };
+    isolation_variables(request).for_each(|(name, value)| env.set(name, value));
     for (name, value) in &request.env {
         if !Environment::is_name(name) {
             return Err(Refusal::new("env", format!("{name:?} is not the name of a variable")));
@@ -37,13 +38,20 @@ pub(super) fn environment(host: &Environment, mut env: Environment, request: &Re
     Ok(env)
 }
 
+pub(super) fn isolation_variables(request: &Request) -> impl Iterator<Item = (&String, &String)> {
+    let docker = if let Some(Isolation::Docker(docker)) = &request.isolation { Some(docker) } else { None };
+    docker.into_iter().flat_map(|docker| &docker.env)
+}
+
 /// For the user's own commands, which run what the agent wrote and so get no vendor's key.
 pub(crate) fn command_environment(shared: &crate::harness::Shared, job: &Job) -> Result<Environment, Refusal> {
-    let mut env = environment(&shared.env, shared.env.clone(), &job.request)?;
+    let inherited =
+        if job.view.is_contained() { crate::enclosure::environment(&shared.env, []) } else { shared.env.clone() };
+    let mut env = environment(&shared.env, inherited, &job.request)?;
     for name in shared.catalog.names() {
         shared.catalog.get(name)?.key_names().iter().for_each(|key| env.remove(key));
     }
-    env.set("PWD", job.workdir().to_string_lossy());
+    env.set("PWD", job.workdir_inside().to_string_lossy());
     env.set("TERRET_RUN_ID", &job.run_id.0);
     env.set("TERRET_ATTEMPT", job.request.attempt.unwrap_or(1).to_string());
     Ok(env)

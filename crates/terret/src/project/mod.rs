@@ -124,7 +124,7 @@ impl Draft {
         for (path, content) in &projection.files {
             let bytes = match content {
                 Content::Text(text) => text.clone().into_bytes(),
-                Content::Copy(source) | Content::Link(source) | Content::LinkToFolder(source) => {
+                Content::Copy(source) | Content::Link(source) | Content::LinkToFolder { folder: source, .. } => {
                     let is_executable = fs::metadata(source).is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
                     self.executable.extend(is_executable.then(|| path.clone()));
                     fs::read(source).map_err(Error::at("read", source))?

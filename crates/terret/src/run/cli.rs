@@ -42,6 +42,8 @@ pub(super) struct Cli {
     pub launch: Launch,
     pub stderr: Stderr,
     pub exit: Option<Exit>,
+    /// Why its place was lost, if that is how it ended.
+    pub loss: Option<String>,
     /// Terret has signalled it, so its exit status says nothing about its work.
     pub was_stopped: bool,
     pub has_printed: bool,
@@ -99,6 +101,7 @@ impl Cli {
             launch,
             stderr: Stderr::new(mask),
             exit: None,
+            loss: None,
             was_stopped: false,
             has_printed: false,
             last_heard: Instant::now(),
@@ -146,6 +149,7 @@ impl Cli {
             is_open = read(&mut self.stderr_pipe, &mut self.stderr_buffer) => self.take_stderr(is_open),
             () = self.input.write_some() => {}
             exit = self.child.wait(), if self.exit.is_none() => {
+                self.loss = exit.as_ref().err().map(ToString::to_string);
                 self.exit = Some(exit.unwrap_or(Exit::Code(-1)));
                 self.enter(Phase::Exited, LINGER);
             }

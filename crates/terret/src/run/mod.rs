@@ -9,6 +9,7 @@ mod cli;
 mod controls;
 mod http;
 mod journal;
+mod place;
 mod schema;
 mod stderr;
 mod step;
@@ -17,7 +18,7 @@ mod workspace;
 
 use std::{collections::VecDeque, net::TcpListener, sync::Arc};
 
-use terret_isolation::{Command, Isolator, Place, Site};
+use terret_isolation::{Isolator, Place};
 use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError};
 use terret_vendors::{Job, dialect::TurnEnd};
 use tokio::{
@@ -30,11 +31,12 @@ use crate::{
     Harness, Result, Run, RunHandle,
     admission::Admitted,
     control::{Envelope, Link},
+    enclosure::Enclosure,
     harness::Shared,
     home::{Scratch, write_private_file},
     lock,
     mcp::{Delegation, Lineage},
-    rehearsal::Rehearsal,
+    rehearsal::{Rehearsal, ScriptedModel},
     store::insert_run,
 };
 
@@ -56,11 +58,14 @@ struct Driver {
     job: Job,
     isolator: Arc<dyn Isolator>,
     rehearsal: Option<Rehearsal>,
-    scripted_model: Option<terret_rehearsal::Server>,
+    scripted_model: Option<ScriptedModel>,
     validator: Option<jsonschema::Validator>,
     controls: mpsc::UnboundedReceiver<Envelope>,
     cli: Option<Box<Cli>>,
-    place: Option<Box<dyn Place>>,
+    place: Option<Arc<dyn Place>>,
+    enclosure: Option<Arc<Enclosure>>,
+    /// What the user should know about that.
+    note: Option<String>,
     private_dir: Option<Scratch>,
     lineage: Option<Lineage>,
     delegation: Option<Delegation>,
@@ -93,8 +98,8 @@ pub(crate) async fn start(
     lineage: Option<Lineage>,
     place: OwnedSemaphorePermit,
 ) -> Result<RunHandle> {
-    let (new_run, result, carry) = admitted.record(&shared.home, &shared.owner, once)?;
-    let Admitted { mut job, isolator, rehearsal, validator, mask, .. } = admitted;
+    let (new_run, result) = admitted.record(&shared.home, &shared.owner, once)?;
+    let Admitted { mut job, isolator, rehearsal, validator, mask, carry, enclosure, note, .. } = admitted;
     let key = shared.store.writer.transact(move |connection| insert_run(connection, &new_run)).await?;
 
     let journal = Journal::new(shared.clone(), key, result, carry, mask);
@@ -123,6 +128,8 @@ pub(crate) async fn start(
         controls,
         cli: None,
         place: None,
+        enclosure,
+        note,
         private_dir: None,
         inbox,
         stays_open,
@@ -148,7 +155,7 @@ impl Driver {
             Err(stop) => Err(stop.clone()),
         };
         self.is_ending = true;
-        Box::pin(self.leave()).await;
+        outcome = outcome.and(Box::pin(self.leave()).await);
         outcome = outcome.and(Box::pin(self.keep_patch()).await);
         if let (Ok(()), Some(denied)) = (&outcome, self.journal.result().denied_tools.first())
             && self.job.request.fail_on_denied
@@ -187,24 +194,10 @@ impl Driver {
         self.journal.record(EventBody::RunStarted { vendor, model, session_id: self.job.session.clone() });
         self.journal.flush().await;
         let is_new_worktree = self.enter_worktree().await?;
-        let request = &self.job.request;
-        let site = Site {
-            run_id: self.job.run_id.clone(),
-            isolation: request.isolation.clone().unwrap_or_default(),
-            workdir: request.workdir.clone(),
-            private_dir: self.job.private_dir.clone(),
-            lasting: false,
-        };
-        self.place = Some(
-            self.isolator.enter(&site).await.map_err(|error| Stop::failed(ErrorKind::Isolation, error.to_string()))?,
-        );
-        if is_new_worktree {
-            self.set_up().await?;
-        }
-        if let Some(rehearsal) = &self.rehearsal {
-            let server = rehearsal.start(&mut self.job).await;
-            self.scripted_model = Some(server.map_err(|error| Stop::failed(ErrorKind::Spawn, error.to_string()))?);
-        }
+        self.note.take().into_iter().for_each(|note| self.journal.note(note));
+        self.enter_place().await?;
+        self.set_up(is_new_worktree).await?;
+        self.start_rehearsal().await?;
         if self.job.request.delegate {
             self.open_delegation()
                 .await
@@ -246,14 +239,17 @@ impl Driver {
         }
         let (mut launch, dialect) =
             self.shared.catalog.prepare(&self.job, prompt).map_err(|refusal| cannot_start(&refusal))?;
+        let has_files = !launch.files.is_empty();
         for (path, content) in std::mem::take(&mut launch.files) {
             self.private_dir.get_or_insert_with(|| Scratch(self.job.private_dir.clone()));
             write_private_file(&path, &content).map_err(|error| cannot_start(&error))?;
         }
         launch.notes.drain(..).filter(|_| is_first).for_each(|note| self.journal.note(note));
-        let env = launch.env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let command = Command { argv: std::mem::take(&mut launch.argv), env, cwd: launch.cwd.clone() };
-        let place = self.place.as_ref().ok_or(Stop::Cancelled)?;
+        let (place, command) =
+            (self.place()?, self.command(std::mem::take(&mut launch.argv), &launch.env, &launch.cwd));
+        if has_files {
+            place.send(&self.job.private_dir).await.map_err(|error| cannot_start(&error))?;
+        }
         let process =
             place.spawn(&command).await.map_err(|error| cannot_start(&format!("{}: {error}", command.argv[0])))?;
         self.cli = Some(Box::new(Cli::new(process, launch, dialect, &self.job, self.journal.mask.clone())));
@@ -265,16 +261,5 @@ impl Driver {
     async fn end_all(&mut self) {
         let children = futures_util::future::OptionFuture::from(self.delegation.take().map(Delegation::close));
         tokio::join!(children, self.end_cli());
-    }
-
-    /// Ends all that the run started, and removes the run's place and files.
-    async fn leave(&mut self) {
-        self.end_all().await;
-        if let Some(place) = self.place.take()
-            && let Err(error) = place.leave().await
-        {
-            self.journal.note(format!("The run's place could not be removed: {error}"));
-        }
-        self.private_dir = None;
     }
 }

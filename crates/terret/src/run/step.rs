@@ -47,7 +47,7 @@ impl Driver {
     pub(super) async fn digest(&mut self) {
         self.apply_actions().await;
         if let (Some(model), Some(rehearsed)) = (&self.scripted_model, &mut self.journal.carry.rehearsed) {
-            rehearsed.position = model.ledger().position;
+            rehearsed.position = model.server.ledger().position;
         }
         self.journal.flush().await;
         if let Some(error) = self.journal.failure() {

@@ -1,5 +1,6 @@
 //! The course of a run: one message after another, each with its turn.
 
+use terret_isolation::Exit;
 use terret_protocol::{ErrorKind, EventBody, RunError};
 use terret_vendors::{
     Capability,
@@ -146,7 +147,10 @@ impl Driver {
         let failed_at_exit = self.cli.as_ref().is_some_and(|cli| {
             !cli.dialect.is_two_way() && !cli.was_stopped && cli.exit.is_some_and(|exit| exit.code() != 0)
         });
-        match self.turn_end.take() {
+        // A dialect reads an exit as the CLI's own failure.
+        let was_cut_off =
+            self.cli.as_ref().is_some_and(|cli| cli.loss.is_some() || cli.exit == Some(Exit::OutOfMemory));
+        match self.turn_end.take().filter(|_| !was_cut_off) {
             Some(end) if end.error.is_some() || !failed_at_exit => self.accept(end),
             _ if self.was_interrupted => Err(Stop::Cancelled),
             _ => Err(Stop::Failed(self.explain_exit())),
@@ -219,6 +223,15 @@ impl Driver {
         let Some((cli, exit)) = self.cli.as_ref().and_then(|cli| Some((cli, cli.exit?))) else {
             return RunError::new(ErrorKind::Crashed, "the CLI has gone");
         };
+        if let Some(loss) = &cli.loss {
+            return RunError::new(ErrorKind::Isolation, loss);
+        }
+        if exit == Exit::OutOfMemory {
+            return RunError::new(
+                ErrorKind::OutOfMemory,
+                format!("{} {exit}; raise `memory_mib` (--memory)", self.job.vendor()),
+            );
+        }
         let how = match (cli.has_printed, exit.code()) {
             _ if cli.was_stopped => "closed its output without finishing its turn".to_owned(),
             (false, _) => format!("{exit} and printed nothing"),

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use terret_isolation::Command;
+use terret_isolation::Exit;
 use terret_protocol::{ErrorKind, Verification, limits};
 use tokio::{io::AsyncReadExt, time::Instant};
 
@@ -26,13 +26,16 @@ impl Driver {
         Ok(is_new)
     }
 
-    pub(super) async fn set_up(&mut self) -> Result<(), Stop> {
+    pub(super) async fn set_up(&mut self, is_new_worktree: bool) -> Result<(), Stop> {
         let (Some(script), Some(worktree)) = (self.job.request.setup.clone(), self.journal.carry.worktree.clone())
         else {
             return Ok(());
         };
         let outcome = self.shell(&script).await;
-        worktree.start_from_here(&self.shared).await.map_err(cannot_make)?;
+        if is_new_worktree {
+            self.collect_files().await?;
+            worktree.start_from_here(&self.shared).await.map_err(cannot_make)?;
+        }
         match outcome? {
             (0, _) => Ok(()),
             (status, output) => Err(Stop::failed(
@@ -86,11 +89,9 @@ impl Driver {
             |cause: &dyn std::fmt::Display| Stop::failed(ErrorKind::Spawn, format!("`{script}` cannot run: {cause}"));
         let env =
             crate::admission::command_environment(&self.shared, &self.job).map_err(|refusal| cannot_run(&refusal))?;
-        let env = env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let argv = ["/bin/sh", "-c", &format!("exec 2>&1\n{script}")].map(str::to_owned).to_vec();
-        let command = Command { argv, env, cwd: self.job.workdir().to_owned() };
-        let process =
-            self.place.as_ref().ok_or(Stop::Cancelled)?.spawn(&command).await.map_err(|error| cannot_run(&error))?;
+        let command = self.command(argv, &env, self.job.workdir());
+        let process = self.place()?.spawn(&command).await.map_err(|error| cannot_run(&error))?;
         drop(process.stdin);
         let (mut child, mut stdout, idle) = (process.child, process.stdout, self.idle_limit());
         let collect = async {
@@ -106,7 +107,7 @@ impl Driver {
                         (is_open, deadline) = (count > 0, if exit.is_none() { Instant::now() + idle } else { deadline });
                     }
                     status = child.wait(), if exit.is_none() => {
-                        (exit, deadline) = (Some(status.map_or(-1, |status| status.code())), Instant::now() + LINGER);
+                        (exit, deadline) = (Some(status), Instant::now() + LINGER);
                     }
                     () = tokio::time::sleep_until(deadline) => break,
                 }
@@ -126,11 +127,13 @@ impl Driver {
         let mut output = anstream::adapter::strip_str(&String::from_utf8_lossy(&Vec::from(tail))).to_string();
         self.journal.mask.text(&mut output);
         output.drain(..output.ceil_char_boundary(output.len().saturating_sub(limits::CHECK_OUTPUT_BYTES as usize)));
-        Ok((exit.ok_or_else(silence)?, output.trim_end().to_owned()))
+        let exit = exit.ok_or_else(silence)?.map_err(|lost| Stop::failed(ErrorKind::Isolation, lost.to_string()))?;
+        output.extend((exit == Exit::OutOfMemory).then(|| format!("\nThe command {exit}.")));
+        Ok((exit.code(), output.trim_end().to_owned()))
     }
 
     /// Waits for other work while no CLI runs, and still heeds controls and the time limit.
-    async fn attend<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Stop> {
+    pub(super) async fn attend<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Stop> {
         let mut work = std::pin::pin!(work);
         self.journal.flush().await;
         loop {

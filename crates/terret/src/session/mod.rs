@@ -16,13 +16,15 @@ use serde::Serialize;
 use terret_protocol::{Mode, Refusal, RunId, RunResult, Timestamp, limits};
 
 pub use self::attachment::{Attachment, Input};
-pub(crate) use self::sync::{LOOK_EVERY, OWNER, Terminal, lock, sync_all};
+pub(crate) use self::sync::{LOOK_EVERY, OWNER, Terminal, sync_all};
 use crate::{Error, Harness, Result, Run, RunFilter, harness::Shared, store::Stored};
 
 /// A terminal interface reads an Enter that comes straight after a paste as part of it.
 const PASTE_PAUSE: Duration = Duration::from_millis(400);
 const DRAWING_LOOKS: u32 = 30;
 const DRAWING_PAUSE: Duration = Duration::from_millis(100);
+/// A file that is there once the session has been told to stop. It holds the screen of that moment.
+const STOPPED: &str = "stopped";
 const FIRST_SIZE: (u16, u16) = (120, 32);
 
 /// A terminal session, live or ended. Dropping it does nothing to the session.
@@ -31,6 +33,7 @@ pub struct Session {
     shared: Arc<Shared>,
     key: i64,
     id: RunId,
+    is_contained: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -103,7 +106,12 @@ impl Harness {
 
 impl Session {
     pub(crate) fn new(shared: Arc<Shared>, stored: &Stored) -> Self {
-        Self { shared, key: stored.key, id: stored.result.run_id.clone() }
+        Self {
+            shared,
+            key: stored.key,
+            id: stored.result.run_id.clone(),
+            is_contained: stored.carry.contained.is_some(),
+        }
     }
 
     pub fn id(&self) -> &RunId {
@@ -139,7 +147,7 @@ impl Session {
         if !text.is_empty() {
             let buffer = uuid::Uuid::new_v4().simple().to_string();
             let commands = ["load-buffer", "-b", &buffer, "-", ";", "paste-buffer", "-p", "-d", "-b", &buffer];
-            let before = self.screen().await?;
+            let before = if submit { self.screen().await? } else { String::new() };
             self.tmux(&commands, pasteable(text).as_bytes()).await?;
             // A busy CLI that reads Enter together with the paste takes it for a new line.
             for _ in 0..DRAWING_LOOKS {
@@ -206,13 +214,11 @@ impl Session {
     /// Ends the CLI and all that it started. Stopping an ended session does nothing.
     pub async fn stop(&self) -> Result<()> {
         let _one_at_a_time = self.lock().await?;
-        if self.shared.store.get(self.key)?.owner.is_some() && self.is_alive() {
-            if let Ok(screen) = self.tmux(&["capture-pane", "-p", "-J"], b"").await {
-                let _ = std::fs::write(self.file("screen"), screen);
-            }
-            let _ = std::fs::write(self.file("ending"), "stopped");
+        if self.shared.store.get(self.key)?.owner.is_some() && self.is_alive().await {
+            let screen = self.tmux(&["capture-pane", "-p", "-J"], b"").await;
+            let _ = std::fs::write(self.file(STOPPED), screen.unwrap_or_default());
             // The hang-up lets a CLI save its session. The sweep that follows needs nothing of tmux.
-            if self.tmux(&["kill-server"], b"").await.is_ok() {
+            if self.execute(&self.command(&["kill-server"], Default::default())?, b"").await.is_ok() {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         }
@@ -227,6 +233,10 @@ impl Session {
 
     fn file(&self, name: &str) -> PathBuf {
         self.shared.home.session(&self.id).join(name)
+    }
+
+    fn pane_file(&self, name: &str) -> PathBuf {
+        self.shared.home.pane(&self.id).join(name)
     }
 }
 

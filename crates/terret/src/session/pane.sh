@@ -30,6 +30,8 @@ finish() {
   echo "$1" > ending
   trap '' HUP
   server kill-server
+  # A container has no other processes than the session's, and goes when they have.
+  if [ "$marker" = contained ]; then sleep 0.2; kill -KILL -1; exit; fi
   # With no marker of its own, so that it kills itself last.
   exec env -i PATH="$PATH" sh -c 'sleep 0.2; kill -s KILL $(grep -ls "$0=" /proc/[0-9]*/environ | cut -d/ -f3) 0' "$marker"
 }
@@ -81,4 +83,9 @@ server pipe-pane -O "exec sh \"\$TERRET_SESSION_DIR/pane.sh\" record $2"
 if [ -s private/prompt ]; then type_first_prompt > /dev/null 2>&1 & else : > prompted; fi
 if [ "$3" -gt 0 ]; then { sleep "$3" && finish timeout; } 2> /dev/null & fi
 env -u TMUX -u TMUX_PANE -u TERRET_SESSION_DIR -u TERRET_TMUX sh private/command
-finish $? 2> /dev/null
+ending=$?
+if [ "$ending" != 0 ] && [ "$marker" = contained ] &&
+  grep -qs '^oom_kill [1-9]' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; then
+  ending=memory
+fi
+finish "$ending" 2> /dev/null

@@ -1,24 +1,32 @@
 //! Turns what a pane's recorder wrote into an asciicast, with the secrets masked.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Read, Write},
     num::NonZero,
     path::Path,
 };
 
 use serde_json::json;
-use terret_protocol::Timestamp;
+use terret_protocol::{Timestamp, limits};
 
-use super::FIRST_SIZE;
+use super::{FIRST_SIZE, STOPPED};
 use crate::{
-    home::open_private_file,
+    home::{open_private_file, open_regular_file},
     mask::{Mask, Stream},
 };
 
 pub(super) const CAST: &str = "recording.cast";
 pub(super) const LAST_SCREEN: &str = "screen.txt";
 const END_MARK: &str = "\x1b]2;terret-end\x07";
+
+/// What the pane's script wrote to one of its files, or nothing.
+pub(super) fn from_pane(directory: &Path, name: &str) -> String {
+    let mut bytes = Vec::new();
+    let file = open_regular_file(&directory.join("pane").join(name));
+    let _ = file.and_then(|file| file.take(limits::RECORDING_BYTES).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
+}
 
 /// The recording, and the screen that playing it leaves.
 pub(super) fn asciicast(directory: &Path, started_at: Timestamp, mask: &Mask) -> io::Result<(Vec<u8>, String)> {
@@ -27,8 +35,8 @@ pub(super) fn asciicast(directory: &Path, started_at: Timestamp, mask: &Mask) ->
     let header = json!({"version": 2, "width": width, "height": height, "timestamp": started_at.as_second()});
     let (mut cast, mut screen) =
         (format!("{header}\n").into_bytes(), vt100::Parser::new(cells(height), cells(width), 0));
-    let Ok(mut output) = File::open(directory.join("output")) else { return Ok((cast, String::new())) };
-    let times = fs::read_to_string(directory.join("times")).unwrap_or_default();
+    let Ok(mut output) = open_regular_file(&directory.join("pane/output")) else { return Ok((cast, String::new())) };
+    let times = from_pane(directory, "times");
     let (mut decoder, mut stream, mut elapsed) = (encoding_rs::UTF_8.new_decoder(), Stream::default(), 0.0_f64);
     // The last entry takes whatever the recorder was killed before it could note.
     for entry in times.lines().chain(["0 o rest"]) {
@@ -60,8 +68,9 @@ pub(super) fn asciicast(directory: &Path, started_at: Timestamp, mask: &Mask) ->
 /// Writes the two files that outlast a session. A killed tmux leaves no screen, and then the recording's stands in.
 pub(super) fn keep(directory: &Path, started_at: Timestamp, mask: &Mask) -> io::Result<()> {
     let (cast, replayed) = asciicast(directory, started_at, mask)?;
-    let captured = fs::read(directory.join("screen")).ok().filter(|screen| !screen.is_empty());
-    let mut screen = captured.map_or(replayed, |screen| String::from_utf8_lossy(&screen).into_owned());
+    let captured = fs::read(directory.join(STOPPED)).map(|screen| String::from_utf8_lossy(&screen).into_owned());
+    let captured = captured.unwrap_or_else(|_| from_pane(directory, "screen"));
+    let mut screen = if captured.is_empty() { replayed } else { captured };
     mask.text(&mut screen);
     open_private_file(&directory.join(CAST))?.write_all(&cast)?;
     open_private_file(&directory.join(LAST_SCREEN))?.write_all(screen.as_bytes())

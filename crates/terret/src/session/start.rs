@@ -7,7 +7,8 @@ use super::{FIRST_SIZE, OWNER, Session, Terminal, pasteable, sync, tmux};
 use crate::{
     Error, Harness, Result,
     admission::{self, Admitted},
-    home::{create_private_dir, write_private_file},
+    enclosure::site_of_job,
+    home::{create_private_dir, lock_folder, write_private_file},
     store::insert_run,
 };
 
@@ -15,9 +16,11 @@ impl Harness {
     /// Starts the vendor's own interface, with the request's profile, access level and first prompt.
     pub async fn start_session(&self, request: Request) -> Result<Session> {
         check(&request)?;
-        tmux::program(&self.shared.env)?;
         self.look_around().await;
         let admitted = admission::admit(&self.shared, Request { mode: Mode::Interactive, ..request })?;
+        if admitted.enclosure.is_none() {
+            tmux::program(&self.shared.env)?;
+        }
         if self.shared.store.owned_by(OWNER)?.len() as u64 >= limits::SESSIONS {
             let refusal = Refusal::new("", format!("{} sessions are open, which is the limit", limits::SESSIONS));
             return Err(refusal.hint("stop one; `terret session list` shows them").into());
@@ -58,10 +61,10 @@ async fn start(harness: Harness, admitted: Admitted) -> Result<Session> {
     let directory = shared.home.session(&id);
     create_private_dir(&directory)?;
     // Until tmux is up, anyone else would take the session for dead.
-    let starting = sync::lock(&directory).await?;
+    let starting = lock_folder(&directory).await?;
     let key = shared.store.writer.transact(move |connection| insert_run(connection, &new_run)).await;
     let key = key.inspect_err(|_| drop(std::fs::remove_dir_all(&directory)))?;
-    let session = Session { shared: shared.clone(), key, id };
+    let session = Session { shared: shared.clone(), key, id, is_contained: admitted.enclosure.is_some() };
     if let Err(error) = session.launch(admitted).await {
         session.close(Some(RunError::new(ErrorKind::Spawn, error.to_string()))).await?;
         return Err(error);
@@ -71,15 +74,23 @@ async fn start(harness: Harness, admitted: Admitted) -> Result<Session> {
 }
 
 impl Session {
-    async fn launch(&self, Admitted { mut job, rehearsal, mask, worktree, .. }: Admitted) -> Result<()> {
-        worktree.into_iter().for_each(|worktree| job.request.workdir = worktree.workdir(&self.shared.home));
+    async fn launch(&self, Admitted { mut job, rehearsal, mask, carry, enclosure, note, .. }: Admitted) -> Result<()> {
+        carry.worktree.into_iter().for_each(|worktree| job.request.workdir = worktree.workdir(&self.shared.home));
+        let shares = match enclosure {
+            Some(enclosure) => enclosure.open(&self.shared).await?,
+            None => Vec::new(),
+        };
+        let (place, notes) =
+            (self.enter(&site_of_job(&job, shares)).await?, std::sync::Mutex::new(Vec::from_iter(note)));
+        place.open(&|line| crate::lock(&notes).push(line)).await.map_err(|error| Error::Io(error.to_string()))?;
         let mut script_port = None;
         if let Some(rehearsal) = &rehearsal {
-            let server = rehearsal.start(&mut job).await?;
-            script_port = Some(server.port());
-            crate::lock(&self.shared.scripted_models).insert(self.id.clone(), server);
+            let model = rehearsal.start(&mut job, &*place).await?;
+            script_port = Some(model.exposure.port);
+            crate::lock(&self.shared.scripted_models).insert(self.id.clone(), model);
         }
         let (mut launch, _) = self.shared.catalog.prepare(&job, &job.request.prompt)?;
+        launch.notes.append(&mut crate::lock(&notes));
         self.write_files(&job, &launch, &serde_json::to_string(&mask.secrets())?)?;
 
         let mut stored = self.shared.store.get(self.key)?;
@@ -93,11 +104,14 @@ impl Session {
             .into_iter()
             .find(|name| launch.env.get(name).is_some_and(|value| !value.is_empty()));
         if !locale.and_then(|name| launch.env.get(name)).is_some_and(is_utf8) {
-            launch.env.set(locale.unwrap_or("LANG"), if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" });
+            launch.env.set(
+                locale.unwrap_or("LANG"),
+                if cfg!(target_os = "macos") && !self.is_contained { "en_US.UTF-8" } else { "C.UTF-8" },
+            );
         }
         launch.env.remove("TMUX");
-        launch.env.set("TERRET_SESSION_DIR", self.file("").to_string_lossy());
-        launch.env.set("TERRET_TMUX", tmux::program(&self.shared.env)?);
+        launch.env.set("TERRET_SESSION_DIR", self.pane_inside().to_string_lossy());
+        launch.env.set("TERRET_TMUX", self.tmux_program()?);
         let numbers = [
             FIRST_SIZE.0.into(),
             FIRST_SIZE.1.into(),
@@ -107,7 +121,8 @@ impl Session {
         let [columns, rows, recording, seconds] = numbers.map(|number| number.to_string());
         let name = tmux::session_name(&self.id);
         let new_session = ["-f", "tmux.conf", "new-session", "-d", "-s", &name, "-x", &columns, "-y", &rows];
-        let pane = ["/bin/sh", "pane.sh", "run", &recording, &seconds, &terret_isolation::marker(&self.id)];
+        let marker = if self.is_contained { "contained".into() } else { terret_isolation::marker(&self.id) };
+        let pane = ["/bin/sh", "pane.sh", "run", &recording, &seconds, &marker];
         let env = launch.env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         self.execute(&self.command(&[&new_session[..], &pane].concat(), env)?, b"").await.map(drop)
     }
@@ -117,22 +132,25 @@ impl Session {
         let quoted = |words: &[String]| {
             shlex::try_join(words.iter().map(String::as_str)).map_err(|error| Refusal::new("", error.to_string()))
         };
-        let command =
-            format!("cd {} && exec {}\n", quoted(&[launch.cwd.to_string_lossy().into_owned()])?, quoted(&launch.argv)?);
+        let command = format!(
+            "cd {} && exec {}\n",
+            quoted(&[job.view.inside(&launch.cwd).to_string_lossy().into_owned()])?,
+            quoted(&launch.argv)?
+        );
         let screen = job.definition.interactive.clone().unwrap_or_default();
         // An interface runs a line that begins so, and the model would never see it.
         let guard = if launch.stdin.trim_start().starts_with(['/', '!']) { "Task: " } else { "" };
         let own = [
             ("pane.sh", include_str!("pane.sh")),
             ("tmux.conf", include_str!("tmux.conf")),
-            (sync::SECRETS, secrets),
             ("private/command", &command),
             ("private/prompt", &format!("{guard}{}", pasteable(launch.stdin.trim_end()))),
             ("private/ready", screen.ready.as_deref().unwrap_or_default()),
             ("private/dialog", screen.dialog.as_deref().unwrap_or_default()),
         ];
+        write_private_file(&self.file(sync::SECRETS), &Content::Text(secrets.to_owned()))?;
         own.into_iter()
-            .try_for_each(|(name, text)| write_private_file(&self.file(name), &Content::Text(text.to_owned())))?;
+            .try_for_each(|(name, text)| write_private_file(&self.pane_file(name), &Content::Text(text.to_owned())))?;
         launch.files.iter().try_for_each(|(path, content)| write_private_file(path, content))
     }
 }

@@ -1,8 +1,8 @@
 //! Brings the store up to date with a session. Any process may do it, one at a time.
 
 use std::{
-    fs::{self, File, TryLockError},
-    path::Path,
+    fs::{self, File},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -14,11 +14,12 @@ use terret_vendors::{
     dialect::{Action, Output},
 };
 
-use super::{Session, blocking, recording};
+use super::{STOPPED, Session, blocking, recording};
 use crate::{
     Error, Result,
+    enclosure::Enclosure,
     harness::Shared,
-    home::open_private_file,
+    home::{lock_folder, try_lock_folder},
     mask::Mask,
     recovery,
     rehearsal::Rehearsal,
@@ -47,34 +48,15 @@ pub(crate) async fn sync_all(shared: &Arc<Shared>) -> Result<()> {
     Ok(())
 }
 
-fn try_lock(directory: &Path) -> Result<Option<File>> {
-    crate::home::create_private_dir(directory)?;
-    let file = open_private_file(&directory.join("lock")).map_err(Error::at("lock", directory))?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(Error::at("lock", directory)(error)),
-    }
-}
-
-pub(crate) async fn lock(directory: &Path) -> Result<File> {
-    loop {
-        if let Some(file) = try_lock(directory)? {
-            return Ok(file);
-        }
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-}
-
 impl Session {
     pub(super) async fn lock(&self) -> Result<File> {
-        lock(&self.file("")).await
+        lock_folder(&self.file("")).await
     }
 
     /// Catches up, unless another process is doing so.
     pub(super) async fn sync(&self) -> Result<Stored> {
         let stored = self.shared.store.get(self.key)?;
-        match stored.owner.as_ref().map(|_| try_lock(&self.file(""))).transpose()?.flatten() {
+        match stored.owner.as_ref().map(|_| try_lock_folder(&self.file(""))).transpose()?.flatten() {
             Some(one_at_a_time) => {
                 // A task, because closing a session must not be given up half way.
                 let session = self.clone();
@@ -94,7 +76,7 @@ impl Session {
     /// The caller holds the lock.
     pub(super) async fn catch_up(&self) -> Result<Stored> {
         if self.shared.store.get(self.key)?.owner.is_some() {
-            if self.is_alive() { self.read_on().await? } else { self.close(None).await? }
+            if self.is_alive().await { self.read_on().await? } else { self.close(None).await? }
         }
         self.shared.store.get(self.key)
     }
@@ -109,7 +91,8 @@ impl Session {
             if let (Some(model), Some(rehearsed)) =
                 (crate::lock(&self.shared.scripted_models).get(&self.id), &mut stored.carry.rehearsed)
             {
-                is_stale |= std::mem::replace(&mut rehearsed.position, model.ledger().position) != rehearsed.position;
+                is_stale |=
+                    std::mem::replace(&mut rehearsed.position, model.server.ledger().position) != rehearsed.position;
             }
             if !is_stale {
                 return Ok(());
@@ -148,28 +131,25 @@ impl Session {
 
     /// Ends what is left of it, keeps its recording and last screen, and removes the rest.
     pub(super) async fn close(&self, failure: Option<RunError>) -> Result<()> {
-        let mut notes = Vec::new();
-        if let Some(isolator) = self.shared.isolators.get(&self.shared.store.get(self.key)?.isolation) {
-            notes.extend(
-                isolator.clean_up(&self.id).await.err().map(|error| format!("Not everything could be ended: {error}")),
-            );
-        }
+        let mut notes = recovery::clean_up(&self.shared, &self.shared.store.get(self.key)?).await?;
         self.read_on().await?;
         notes.extend(recovery::keep_patch(&self.shared, &self.shared.store.get(self.key)?).await?);
         crate::lock(&self.shared.scripted_models).remove(&self.id);
         let mut stored = self.shared.store.get(self.key)?;
-        if !self.file("prompted").exists() && !stored.result.title.is_empty() {
+        if !self.pane_file("prompted").exists() && !stored.result.title.is_empty() {
             notes.push("The CLI never showed its input box, so the first prompt was not typed.".into());
         }
-        let ending = fs::read_to_string(self.file("ending")).unwrap_or_default();
+        let ending =
+            if self.file(STOPPED).exists() { STOPPED.into() } else { recording::from_pane(&self.file(""), "ending") };
         stored.result.exit_code = ending.trim().parse().ok();
         let error = failure.or(match ending.trim() {
-            "0" | "stopped" => None,
+            "0" | STOPPED => None,
             "timeout" => Some(RunError::new(ErrorKind::Timeout, "the time limit passed")),
+            "memory" => Some(RunError::new(ErrorKind::OutOfMemory, "the CLI was killed for using too much memory")),
             "" => Some(RunError::new(ErrorKind::Crashed, "the session's tmux was killed")),
             status => Some(RunError::new(ErrorKind::Crashed, format!("the CLI exited with status {status}"))),
         });
-        let unharmed = if ending == "stopped" { FinishReason::Cancelled } else { FinishReason::Completed };
+        let unharmed = if ending == STOPPED { FinishReason::Cancelled } else { FinishReason::Completed };
         let reason = error.as_ref().map_or(unharmed, |error| error.kind.finish_reason());
 
         let (directory, started_at, mask) = (self.file(""), stored.result.started_at, self.mask());
@@ -192,6 +172,11 @@ impl Session {
         Mask::new(secrets.iter().map(String::as_str))
     }
 
+    fn workdir_inside(&self, stored: &Stored) -> PathBuf {
+        let enclosure = Enclosure::of_stored(&self.shared, stored).ok().flatten();
+        enclosure.map(|enclosure| enclosure.view()).unwrap_or_default().inside(&stored.result.workdir)
+    }
+
     /// Takes over a rehearsed session's scripted model, if no process is serving it.
     pub(super) async fn serve_script(&self, stored: &Stored) {
         let port =
@@ -199,7 +184,8 @@ impl Session {
         let (Some(port), Some(progress)) = (port, stored.carry.rehearsed.clone()) else { return };
         if !crate::lock(&self.shared.scripted_models).contains_key(&self.id)
             && let Ok(rehearsal) = Rehearsal::load(&self.shared.home, None, progress)
-            && let Ok(server) = rehearsal.serve(&stored.result.workdir, port).await
+            && let Ok(place) = self.place().await
+            && let Ok(server) = rehearsal.serve(self.workdir_inside(stored), port, &*place, self.is_contained).await
         {
             crate::lock(&self.shared.scripted_models).insert(self.id.clone(), server);
         }

@@ -16,6 +16,8 @@ pub(crate) struct Carry {
     pub rehearsed: Option<Rehearsed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<crate::worktree::Worktree>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contained: Option<crate::enclosure::Contained>,
     /// Variables that stay secrets, because the conversation may hold their values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secret_names: Vec<String>,

@@ -32,7 +32,7 @@ const SETTINGS: [&str; 7] = [
 ];
 
 #[derive(Clone)]
-pub(super) struct Git {
+pub(crate) struct Git {
     env: Environment,
     directory: PathBuf,
     flags: Vec<String>,
@@ -49,8 +49,12 @@ impl Git {
 
     /// The index and any new objects go to `store`. So no lock is taken, and any number of runs can do this at once.
     pub fn writing_to(mut self, store: &Path) -> Self {
-        self.env.set("GIT_INDEX_FILE", store.join("index").to_string_lossy());
         self.env.set("GIT_OBJECT_DIRECTORY", store.join("objects").to_string_lossy());
+        self.with_index(&store.join("index"))
+    }
+
+    pub fn with_index(mut self, index: &Path) -> Self {
+        self.env.set("GIT_INDEX_FILE", index.to_string_lossy());
         self
     }
 
@@ -76,6 +80,14 @@ impl Git {
 
     pub async fn text(&self, arguments: &[&str]) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes(arguments).await?).trim_end_matches('\n').to_owned())
+    }
+
+    /// As the file `HEAD` would have it: `ref: ` and a branch, or a commit.
+    pub async fn head(&self) -> Result<String> {
+        match self.text(&["symbolic-ref", "--quiet", "HEAD"]).await {
+            Ok(branch) => Ok(format!("ref: {branch}")),
+            Err(_) => self.text(&["rev-parse", "HEAD"]).await,
+        }
     }
 
     /// Where the repository keeps one of its own files.
@@ -109,7 +121,7 @@ impl Git {
 }
 
 /// Git trusts an entry's size and time only if it is older than the index, so the copy must not look newer.
-pub(super) fn copy_index(from: &Path, to: &Path) -> Result<()> {
+pub(crate) fn copy_index(from: &Path, to: &Path) -> Result<()> {
     let copy = || {
         let mut source = std::fs::File::open(from)?;
         let mut target = std::fs::File::create(to)?;
@@ -119,6 +131,6 @@ pub(super) fn copy_index(from: &Path, to: &Path) -> Result<()> {
     copy().map_err(Error::at("copy", from))
 }
 
-pub(super) fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     std::fs::write(path, content).map_err(Error::at("write", path))
 }

@@ -4,7 +4,8 @@
 //! branches, stash and locks with the agent.
 
 mod apply;
-mod git;
+pub(crate) mod git;
+mod history;
 
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use terret_protocol::{Changes, FileChange, Refusal, RunId};
 
 use self::git::{Git, copy_index, write};
+pub(crate) use self::history::copy_history;
 use crate::{
     Error, Result,
     harness::Shared,
@@ -27,7 +29,7 @@ pub(crate) struct Worktree {
     /// The run that its directory is named after.
     pub first_run: RunId,
     /// The user's repository.
-    root: PathBuf,
+    pub root: PathBuf,
     /// The working directory within that.
     inside: PathBuf,
 }
@@ -50,7 +52,7 @@ impl Worktree {
     }
 
     /// It has the repository's own name, which tools and people expect.
-    fn tree(&self, home: &Home) -> PathBuf {
+    pub fn tree(&self, home: &Home) -> PathBuf {
         self.store(home).join("tree").join(self.root.file_name().unwrap_or("root".as_ref()))
     }
 
@@ -98,36 +100,9 @@ impl Worktree {
     /// The agent's git then shows the user's branch, history and uncommitted changes.
     async fn give_history(&self, shared: &Shared, users: &Git) -> Result<()> {
         let (store, tree) = (self.store(&shared.home), self.tree(&shared.home));
-        let (own, dot_git) = (Git::at(&shared.env, &tree), tree.join(".git"));
-        let format = format!("--object-format={}", users.text(&["rev-parse", "--show-object-format"]).await?);
-        own.bytes(&["-c", "init.defaultRefFormat=files", "init", "--quiet", "--template=", &format]).await?;
-        write(&dot_git.join("objects/info/alternates"), format!("{}\n", store.join("objects").display()))?;
-        let refs = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"];
-        write(&dot_git.join("packed-refs"), users.bytes(&refs).await?)?;
-        let head = match users.text(&["symbolic-ref", "--quiet", "HEAD"]).await {
-            Ok(branch) => format!("ref: {branch}"),
-            Err(_) => users.text(&["rev-parse", "HEAD"]).await?,
-        };
-        write(&dot_git.join("HEAD"), head + "\n")?;
-        create_private_dir(&dot_git.join("info"))?;
-        for name in ["shallow", "info/exclude", "info/attributes"] {
-            let _ = std::fs::copy(users.path_of(name).await?, dot_git.join(name));
-        }
-        let settings = [
-            "config",
-            "--local",
-            "--includes",
-            "--null",
-            "--get-regexp",
-            r"^(user\.|filter\.|core\.(autocrlf|eol|excludesfile)$)",
-        ];
-        for (key, value) in
-            users.text(&settings).await.unwrap_or_default().split('\0').filter_map(|entry| entry.split_once('\n'))
-        {
-            own.bytes(&["config", "--add", key, value]).await?;
-        }
+        let own = copy_history(&shared.env, users, &tree, &store.join("objects")).await?;
         if store.join("index").exists() {
-            copy_index(&store.join("index"), &dot_git.join("index"))?;
+            copy_index(&store.join("index"), &tree.join(".git/index"))?;
         }
         own.bytes(&["reset", "--quiet"]).await.map(drop)
     }

@@ -109,7 +109,7 @@ impl Acp {
         // A definition's own `mcp` wiring has already delivered them.
         let servers: Vec<Value> =
             servers.iter().filter(|_| self.job.definition.mcp.is_none()).map(server_entry).collect();
-        let mut params = json!({"cwd": self.job.workdir(), "mcpServers": servers});
+        let mut params = json!({"cwd": self.job.workdir_inside(), "mcpServers": servers});
         let method = match &self.job.session {
             None => "session/new",
             Some(_) if abilities["sessionCapabilities"]["resume"].is_object() => "session/resume",

@@ -1,5 +1,7 @@
 //! What Codex asks of its client. Every request gets an answer, or the turn would hang.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 use terret_protocol::{Answer, ToolKind};
 
@@ -7,7 +9,10 @@ use super::{
     Codex,
     items::{Call, command},
 };
-use crate::dialect::{Action, Output, Question, json::Lenient};
+use crate::{
+    adapter::codex::asks_for_all,
+    dialect::{Action, Output, Question, json::Lenient},
+};
 
 const PERMISSIONS: &str = "request_permissions";
 
@@ -38,7 +43,29 @@ impl Codex {
         };
         self.open_call(&call_id, call.clone(), out);
         let Call { name, kind, input } = self.calls.get(&call_id).cloned().unwrap_or(call);
-        out.push(Action::Ask(Question { id: id.clone(), tool_call_id: call_id, name, kind, input }));
+        let question = Question { id: id.clone(), tool_call_id: call_id, name, kind, input };
+        if self.is_plain_edit(&question) {
+            self.decide(&question, &Answer::allow(), out)
+        } else {
+            out.push(Action::Ask(question))
+        }
+    }
+
+    /// A patch that Codex's sandbox would have let through, had it been able to start.
+    fn is_plain_edit(&self, Question { name, kind, input, .. }: &Question) -> bool {
+        let (job, changes) = (&self.job, input["changes"].items());
+        let is_within = |path: &str| {
+            let is_own = |part: &std::ffi::OsStr| ["..", ".git", ".codex"].iter().any(|name| part == *name);
+            Path::new(path).strip_prefix(job.workdir_inside()).is_ok_and(|rest| !rest.iter().any(is_own))
+        };
+        let stays = |change: &Value| {
+            is_within(change["path"].text()) && change["kind"]["move_path"].as_str().is_none_or(is_within)
+        };
+        *kind == ToolKind::Edit
+            && asks_for_all(job)
+            && job.tools.barred(name, *kind).is_none()
+            && !changes.is_empty()
+            && changes.iter().all(stays)
     }
 
     pub(super) fn decide(&mut self, question: &Question, answer: &Answer, out: &mut Output) {

@@ -1,0 +1,156 @@
+//! Keeps an agent from leaving, in the workspace, anything that this machine's git would run.
+//!
+//! What git reads already is mounted read-only. A repository that appears during the run is defused afterwards.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use terret_isolation::Share;
+
+use super::share;
+use crate::{
+    Error, Result,
+    harness::Shared,
+    worktree::git::{Git, write},
+};
+
+/// The repositories that were there before, each with its inode.
+const KNOWN: &str = "repositories.json";
+const SET_ASIDE: &str = "from-container";
+/// What `git init` and `git clone` write. None of these names a program.
+const HARMLESS: [&str; 13] = [
+    "core.repositoryformatversion",
+    "core.filemode",
+    "core.bare",
+    "core.logallrefupdates",
+    "core.ignorecase",
+    "core.symlinks",
+    "core.precomposeunicode",
+    "extensions.objectformat",
+    "extensions.refstorage",
+    "remote.origin.url",
+    "remote.origin.fetch",
+    "user.name",
+    "user.email",
+];
+
+type Found = BTreeSet<(PathBuf, u64)>;
+
+/// Each `.git`, and each folder that git would take for a bare repository.
+async fn find(root: &Path) -> Result<Found> {
+    let root = root.to_owned();
+    let search = move || {
+        let (mut found, mut walk) = (Found::new(), walkdir::WalkDir::new(&root).into_iter());
+        while let Some(entry) = walk.next() {
+            let Ok(entry) = entry else { continue };
+            let beside = |name: &str| entry.path().with_file_name(name).exists();
+            let path = match entry.file_name() {
+                name if name.eq_ignore_ascii_case(".git") => entry.path(),
+                name if name.eq_ignore_ascii_case("HEAD") && (beside("objects") || beside("commondir")) => {
+                    entry.path().parent().unwrap_or(&root)
+                }
+                _ => continue,
+            };
+            found.extend(path.symlink_metadata().map(|file| (path.to_owned(), file.ino())));
+            if entry.file_type().is_dir() {
+                walk.skip_current_dir();
+            }
+        }
+        found
+    };
+    tokio::task::spawn_blocking(search).await.map_err(|error| Error::Io(error.to_string()))
+}
+
+/// Returns the mounts that keep the workspace's repositories, hooks and settings as they are.
+pub(super) async fn protect(shared: &Shared, directory: &Path, workspace: &Share) -> Result<Vec<Share>> {
+    let root = &workspace.host;
+    let found = find(root).await?;
+    write(&directory.join(KNOWN), serde_json::to_vec(&found)?)?;
+    let mut kept: BTreeSet<PathBuf> =
+        found.into_iter().map(|(path, _)| path).filter(|path| !path.is_symlink()).collect();
+    kept.extend(read_by_git(&Git::at(&shared.env, root), root).await?);
+    kept.retain(|path| path.starts_with(root) && path != root && !path.starts_with(root.join(".git")));
+    // A folder that is a mount cannot be moved away to make room for another of its name.
+    let parents: BTreeSet<&Path> =
+        kept.iter().flat_map(|path| path.ancestors().skip(1).take_while(|parent| parent != root)).collect();
+    let is_covered = |path: &Path| path.ancestors().skip(1).any(|parent| kept.contains(parent));
+    let pinned = parents.into_iter().filter(|path| !kept.contains(*path)).map(|path| (path, workspace.read_only));
+    let mounts = pinned.chain(kept.iter().map(|path| (path.as_path(), true))).filter(|(path, _)| !is_covered(path));
+    let inside = |path: &Path| workspace.inside.join(path.strip_prefix(root).unwrap_or(path));
+    Ok(mounts.map(|(path, read_only)| share(path, inside(path), read_only)).collect())
+}
+
+/// The hooks and settings of the repository that the workspace is in, wherever they really are.
+async fn read_by_git(git: &Git, root: &Path) -> Result<Vec<PathBuf>> {
+    let Ok(listed) = git.text(&["config", "--list", "--show-origin", "--null"]).await else { return Ok(Vec::new()) };
+    let Ok(top) = git.text(&["rev-parse", "--show-toplevel"]).await.map(PathBuf::from) else { return Ok(Vec::new()) };
+    let fields: Vec<&str> = listed.split('\0').collect();
+    let entries = || fields.chunks_exact(2).filter_map(|entry| Some((entry[0].strip_prefix("file:")?, entry[1])));
+    let hooks = match entries().filter_map(|(_, setting)| setting.strip_prefix("core.hookspath\n")).next_back() {
+        Some(path) => top.join(path),
+        None => root.join(git.text(&["rev-parse", "--git-common-dir"]).await?).join("hooks"),
+    };
+    if !hooks.exists() && hooks.starts_with(root) && !hooks.starts_with(root.join(".git")) {
+        return Err(Error::Io(format!(
+            "git looks for hooks in {}, which an agent could make; make that folder, or set `worktree`",
+            hooks.display()
+        )));
+    }
+    let each_hook = fs::read_dir(&hooks).into_iter().flatten().flatten().map(|hook| hook.path());
+    // Husky's own folder only calls the hooks beside it.
+    let folder = if hooks.ends_with("_") { hooks.with_file_name("") } else { hooks.clone() };
+    let paths = entries().map(|(file, _)| top.join(file)).chain(each_hook).chain([folder]);
+    Ok(paths.collect::<BTreeSet<_>>().into_iter().filter_map(|path| path.canonicalize().ok()).collect())
+}
+
+/// Renames what could name a program. Returns a note for each repository that had any.
+pub(super) async fn defuse(shared: &Shared, directory: &Path, root: &Path) -> Result<Vec<String>> {
+    let Ok(known) = fs::read(directory.join(KNOWN)) else { return Ok(Vec::new()) };
+    let mut notes = Vec::new();
+    for (path, _) in find(root).await?.difference(&serde_json::from_slice(&known)?) {
+        let suspects = suspects(&Git::at(&shared.env, directory), path).await;
+        for suspect in &suspects {
+            let new_name =
+                format!("{}.{SET_ASIDE}-{}", suspect.display(), &uuid::Uuid::new_v4().simple().to_string()[..6]);
+            fs::rename(suspect, new_name).map_err(Error::at("set aside", suspect))?;
+        }
+        let names: Vec<_> =
+            suspects.iter().map(|path| path.strip_prefix(root).unwrap_or(path).to_string_lossy()).collect();
+        notes.extend((!names.is_empty()).then(|| {
+            format!(
+                "The agent left what git on this machine could run, so it is renamed to *.{SET_ASIDE}-*: {}",
+                names.join(", ")
+            )
+        }));
+    }
+    Ok(notes)
+}
+
+async fn suspects(git: &Git, repository: &Path) -> Vec<PathBuf> {
+    if !repository.symlink_metadata().is_ok_and(|file| file.is_dir()) {
+        return vec![repository.to_owned()];
+    }
+    let (config, hooks) = (repository.join("config"), repository.join("hooks"));
+    let is_harmless = |key: &str| {
+        HARMLESS.contains(&key) || (key.starts_with("branch.") && (key.ends_with(".remote") || key.ends_with(".merge")))
+    };
+    let has_plain_config = config.symlink_metadata().is_ok_and(|file| file.is_file())
+        && git
+            .text(&["config", "--file", &config.to_string_lossy(), "--no-includes", "--name-only", "--list"])
+            .await
+            .is_ok_and(|keys| keys.lines().all(is_harmless));
+    let is_sample = |hook: fs::DirEntry| hook.path().extension().is_some_and(|end| end == "sample");
+    let has_no_hooks = !hooks.is_symlink() && fs::read_dir(&hooks).is_ok_and(|hooks| hooks.flatten().all(is_sample));
+    let leading_elsewhere = ["commondir", "modules", "worktrees", "rebase-merge"].map(|name| repository.join(name));
+    let suspects = [(!has_plain_config).then_some(config), (!has_no_hooks).then_some(hooks)].into_iter().flatten();
+    suspects.chain(leading_elsewhere).filter(|path| path.symlink_metadata().is_ok()).collect()
+}
+
+/// Repositories that appear from now on are the user's.
+pub(super) fn forget(directory: &Path) {
+    let _ = fs::remove_file(directory.join(KNOWN));
+}
