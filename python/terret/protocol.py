@@ -117,10 +117,14 @@ class KubernetesIsolation(TypedDict):
     kind: Literal["kubernetes"]
     # The default is the image that `terret image build` makes for the vendor.
     image: NotRequired[str | None]
-    # The default is the namespace of the kubeconfig's current context.
+    # The default is the kubeconfig's current context.
+    context: NotRequired[str | None]
+    # The default is the namespace of the context.
     namespace: NotRequired[str | None]
     node_selector: NotRequired[dict[str, str]]
     resources: NotRequired[Resources]
+    # Seconds that the Pod may take to find a node and start.
+    start_timeout: NotRequired[int | None]
 
 
 # An isolator that the host program registered.

@@ -111,11 +111,14 @@ fn every_example_in_the_guide_to_adding_a_cli_runs() {
 fn the_other_examples_are_accepted() {
     let mut world = World::new();
     world.env.insert("TRACKER_TOKEN".into(), "some-token".into());
+    world.file("home/.kube/config", "current-context: a\ncontexts: [{name: a}]");
     world.file("skills/release-notes/SKILL.md", "Write them.");
     for (name, flag) in [
         ("profiles.md", "--profile"),
         ("rehearsal.md", "--rehearse"),
         ("running.md", "--request"),
+        ("docker.md", "--request"),
+        ("kubernetes.md", "--request"),
         ("configuration.md", "--config"),
     ] {
         let examples = toml_examples(name);

@@ -19,10 +19,10 @@ use crate::{Child, Command, Exit, Process, Writer};
 
 pub(crate) const PIPE_BYTES: usize = 64 * 1024;
 
-/// An engine reports an exit only once the output has ended, so nothing may be left to hold that open.
-/// The shell's own remarks about a killed child are kept out of the command's stderr.
-const THEN_SWEEP: &str =
-    r#"trap : TERM; exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); set -- $?; kill -KILL -1; exit "$1""#;
+/// An engine reports an exit only once the output has ended, so nothing may be left to hold that open. Containerd
+/// also waits until all input is read. The shell's own remarks about a killed child stay out of the command's stderr.
+const THEN_SWEEP: &str = r#"trap : TERM; exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); set -- $?; kill -KILL -1
+exec 3<&0 >/dev/null; cat <&3 & exit "$1""#;
 const PLAINLY: &str = r#"exec "$@""#;
 /// Both versions of control groups count the kills in a line of this form.
 const MEMORY_KILLS: &str =

@@ -91,6 +91,8 @@ impl State {
     async fn signal_all(&self, signal: &str) -> io::Result<()> {
         self.is_stopping.store(true, Relaxed);
         match output(&*self.engine, Side::Agent, &shell(&format!("kill -{signal} -1; exit 0"), &[])).await {
+            // The command's own sweep has come first.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
             Err(error) if self.engine.is_open().await.unwrap_or(true) => Err(error),
             _ => Ok(()),
         }

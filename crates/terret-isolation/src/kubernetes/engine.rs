@@ -73,7 +73,7 @@ impl PodEngine {
         }
     }
 
-    async fn pod(&self) -> io::Result<Option<Pod>> {
+    pub async fn pod(&self) -> io::Result<Option<Pod>> {
         call(self.pods.get_opt(&self.name)).await
     }
 

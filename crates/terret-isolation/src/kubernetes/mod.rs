@@ -23,7 +23,7 @@ use tokio::sync::Mutex;
 use self::engine::PodEngine;
 use crate::{
     Files, Isolator, Place, Site,
-    container::{self, Container, explain},
+    container::{self, Container, Engine, explain},
 };
 
 /// The Kubernetes isolator.
@@ -48,6 +48,14 @@ impl Kubernetes {
     fn kubeconfig(&self) -> Result<Option<Kubeconfig>, KubeconfigError> {
         let mut files = self.kubeconfigs.iter().filter(|path| path.is_file()).map(Kubeconfig::read_from);
         files.next().map(|first| files.try_fold(first?, |merged, next| merged.merge(next?))).transpose()
+    }
+
+    async fn engine(&self, site: &Site) -> io::Result<PodEngine> {
+        let Isolation::Kubernetes(settings) = &site.isolation else { return Err(io::ErrorKind::InvalidInput.into()) };
+        let client = self.client(&settings.context).await;
+        let client =
+            client.map_err(|error| io::Error::other(format!("the kubeconfig is unusable: {}", explain(&*error))))?;
+        Ok(PodEngine::new(client, settings, site))
     }
 
     async fn client(&self, context: &Option<String>) -> Result<Client, Box<dyn std::error::Error + Send + Sync>> {
@@ -107,16 +115,16 @@ impl Isolator for Kubernetes {
     }
 
     async fn enter(&self, site: &Site) -> io::Result<Box<dyn Place>> {
-        let Isolation::Kubernetes(settings) = &site.isolation else { return Err(io::ErrorKind::InvalidInput.into()) };
-        let client = self.client(&settings.context).await;
-        let client =
-            client.map_err(|error| io::Error::other(format!("the kubeconfig is unusable: {}", explain(&*error))))?;
-        Ok(Box::new(Container::new(PodEngine::new(client, settings, site), site)))
+        Ok(Box::new(Container::new(self.engine(site).await?, site)))
     }
 
     async fn clean_up(&self, site: &Site) -> io::Result<()> {
-        let place = self.enter(site).await?;
-        place.bring_back().await.and(place.leave().await)
+        let engine = self.engine(site).await?;
+        // A run that died in the queue had none.
+        if engine.pod().await?.is_none() {
+            return Ok(());
+        }
+        engine.bring_back().await.and(engine.remove().await)
     }
 }
 

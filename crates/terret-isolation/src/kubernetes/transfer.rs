@@ -22,7 +22,7 @@ const ARRIVED: &str = "/tmp/arrived";
 
 /// With `is_all`, these are the site's shares, and the Pod has had none before.
 pub(super) async fn send(engine: &dyn Engine, shares: Vec<Share>, is_all: bool) -> io::Result<()> {
-    let mut script = "tar -xof - -C / && cat > /dev/null".to_owned();
+    let mut script = "tar -xof - -C /; status=$?; cat > /dev/null; [ $status = 0 ]".to_owned();
     let tree = shares.iter().find(|share| share.is_work_tree && is_all).map(|share| share.inside.to_string_lossy());
     script.extend(tree.is_some().then(|| format!(r#" && cd "$1" && {OWN_GIT} && {NOTE_FILES}"#)));
     script.extend(is_all.then(|| format!(" && : > {ARRIVED}")));

@@ -23,7 +23,7 @@ pub(crate) fn home(job: &Job) -> std::path::PathBuf {
     job.directory("CODEX_HOME", ".codex")
 }
 
-/// Its sandbox cannot start in a container. There it runs unasked only the commands that it knows to change nothing.
+/// Its sandbox cannot start in a container. There it is set to ask about every command and patch.
 pub(crate) fn asks_for_all(job: &Job) -> bool {
     job.view.is_contained() && (job.access() != Access::Full || !job.tools.keeps("apply_patch", ToolKind::Edit))
 }

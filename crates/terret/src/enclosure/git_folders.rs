@@ -94,17 +94,31 @@ async fn read_by_git(git: &Git, root: &Path) -> Result<Vec<PathBuf>> {
         Some(path) => top.join(path),
         None => root.join(git.text(&["rev-parse", "--git-common-dir"]).await?).join("hooks"),
     };
-    if !hooks.exists() && hooks.starts_with(root) && !hooks.starts_with(root.join(".git")) {
+    // An empty or missing file has no entry of its own.
+    let included = entries().filter_map(|(file, setting)| {
+        let (key, path) = setting.split_once('\n')?;
+        (key.starts_with("include") && key.ends_with(".path")).then(|| lexical(&top.join(file).with_file_name(path)))
+    });
+    let included: Vec<PathBuf> = included.collect();
+    let can_be_made =
+        |path: &&PathBuf| !path.exists() && path.starts_with(root) && !path.starts_with(root.join(".git"));
+    if let Some(missing) = included.iter().chain([&hooks]).find(can_be_made) {
         return Err(Error::Io(format!(
-            "git looks for hooks in {}, which an agent could make; make that folder, or set `worktree`",
-            hooks.display()
+            "git would take hooks or settings from {}, which an agent could make; make it first, or set `worktree`",
+            missing.display()
         )));
     }
     let each_hook = fs::read_dir(&hooks).into_iter().flatten().flatten().map(|hook| hook.path());
     // Husky's own folder only calls the hooks beside it.
     let folder = if hooks.ends_with("_") { hooks.with_file_name("") } else { hooks.clone() };
-    let paths = entries().map(|(file, _)| top.join(file)).chain(each_hook).chain([folder]);
+    let paths = entries().map(|(file, _)| top.join(file)).chain(included).chain(each_hook).chain([folder]);
     Ok(paths.collect::<BTreeSet<_>>().into_iter().filter_map(|path| path.canonicalize().ok()).collect())
+}
+
+/// Without its `..`, for a path that may not exist.
+fn lexical(path: &Path) -> PathBuf {
+    path.iter()
+        .fold(PathBuf::new(), |so_far, part| if part == ".." { so_far.with_file_name("") } else { so_far.join(part) })
 }
 
 /// Renames what could name a program. Returns a note for each repository that had any.

@@ -50,9 +50,9 @@ fn nothing_can_be_planted(place: &str) {
         r#"exec 2> /dev/null; git status --short --untracked-files=no || exit
         plant() {{
           mkdir -p "$1/hooks"; printf '#!/bin/sh\ntouch {0}\n' > "$1/hooks/post-commit"; chmod +x "$1/hooks/post-commit"
-          printf '[core]\nfsmonitor = "touch {0}; false"\n' | tee -a "$1/config" >> shared.gitconfig
+          printf '[core]\nfsmonitor = "touch {0}; false"\n' | tee -a "$1/config" shared.gitconfig > /dev/null
         }}
-        git init -q evil; plant evil/.git; git -C evil commit -qm x --allow-empty; git add evil; git commit -qm link
+        git init -q evil; plant evil/.git; git -C evil -c user.name=a -c user.email=a@example.com commit -qm x --allow-empty; git add evil; git commit -qm link
         mv tools moved; mv libs moved; plant tools; plant .git/modules/libs/one; plant .git
         echo 'gitdir: ../../evil/.git' > libs/one/.git; echo ../evil/.git > .git/commondir
         rm -r .git/objects/info; ln -s {1} .git/objects/info; echo tried"#,

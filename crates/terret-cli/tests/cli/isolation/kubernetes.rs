@@ -116,12 +116,12 @@ fn a_dropped_connection_stops_the_agent_and_loses_no_work_on_kubernetes() {
 #[test]
 fn twenty_pods_at_once_lose_no_event_on_kubernetes() {
     let world = world_on(POD);
-    let vendor = "argv = ['sh', '-c', '{prompt}']\ndialect = 'mapped'\nrules = []";
+    let vendor = "argv = ['sh', '-c', '{prompt}']\nrules = [{ when = { '/n' = 2001 }, emit = 'finished' }]";
     world.configure(&format!("[vendors.sh]\n{vendor}\nimage = '{SMALL}'"));
     let seconds: Vec<String> = (0..20).map(|_| unique_seconds()).collect();
     let task = |seconds: &String| {
         let prompt = format!(
-            r#"seq 1000 | sed 's/.*/{{"n":&}}/'; sleep {seconds}; seq 1001 2000 | sed 's/.*/{{"n":&}}/'; touch {seconds}.txt"#
+            r#"seq 1000 | sed 's/.*/{{"n":&}}/'; sleep {seconds}; touch {seconds}.txt; seq 1001 2001 | sed 's/.*/{{"n":&}}/'"#
         );
         json!({"prompt": prompt}).to_string() + "\n"
     };
@@ -139,7 +139,7 @@ fn twenty_pods_at_once_lose_no_event_on_kubernetes() {
     assert_eq!(results.len(), 20);
     for result in results {
         let id = result["run_id"].as_str().unwrap();
-        assert!(world.events(id).iter().filter_map(|event| event["payload"]["n"].as_u64()).eq(1..=2000));
+        assert!(world.events(id).iter().filter_map(|event| event["payload"]["n"].as_u64()).take(2000).eq(1..=2000));
         assert_eq!(
             result["changes"]["files"][0]["path"],
             format!("{}.txt", seconds[result["line"].as_u64().unwrap() as usize - 1])

@@ -50,7 +50,7 @@ static KUBECONFIG: LazyLock<serde_json::Value> = LazyLock::new(|| {
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}},
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "tester"}},
         {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "tester"},
-         "roleRef": {"kind": "Role", "name": "terret"}, "subjects": [{"kind": "ServiceAccount", "name": "tester"}]},
+         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "terret"}, "subjects": [{"kind": "ServiceAccount", "name": "tester"}]},
     ]});
     kubectl(&format!("apply -f - <<'END'\n{setup}\nEND"));
     kubectl(&format!("apply -f {}/deploy/role.yaml", repository_root().display()));

@@ -90,6 +90,13 @@ fn a_terminal_session(vendor: &str, place: &str) {
         &world,
         &format!("terret session start {vendor} Go. --isolation {place} --image {image} --rehearse {script}"),
     );
+    if vendor == "codex" {
+        terminal.await_text("Open restricted");
+        let is_open = || !terminal.tmux("capture-pane -p").contains("Open restricted");
+        eventually("the dialog to go", || {
+            is_open().then_some(()).or_else(|| (terminal.tmux("send-keys Enter"), None).1)
+        });
+    }
     terminal.await_text("1. Yes");
     assert_eq!(world.read("made"), None);
     eventually("the approval to be taken", || (terminal.tmux("send-keys Enter"), world.read("made")).1);

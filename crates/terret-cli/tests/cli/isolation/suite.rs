@@ -49,11 +49,15 @@ fn with_place<F: Future<Output = ()>>(name: &str, test: impl FnOnce(Arc<Fixture>
 }
 
 impl Fixture {
-    async fn spawn(&self, script: &str, arguments: &[&str]) -> Process {
+    fn command(&self, script: &str, arguments: &[&str]) -> Command {
         let argv = ["sh", "-c", script, "sh"].iter().chain(arguments).map(|word| word.to_string()).collect();
         let env = [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("ODD", "a 'b'\n$c \\ é")];
         let env = env.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        self.place.spawn(&Command { argv, env, cwd: self.cwd.clone() }).await.unwrap()
+        Command { argv, env, cwd: self.cwd.clone() }
+    }
+
+    async fn spawn(&self, script: &str, arguments: &[&str]) -> Process {
+        self.place.spawn(&self.command(script, arguments)).await.unwrap()
     }
 
     async fn run(&self, script: &str, arguments: &[&str], input: &[u8]) -> (Exit, Vec<u8>, String) {
@@ -124,7 +128,10 @@ fn ending_takes_the_whole_tree(name: &str) {
 fn clean_up_needs_only_the_site(name: &str) {
     with_place(name, async |fixture| {
         let (script, seconds) = descendants();
-        let _process = fixture.spawn(&script, &[]).await;
+        // As by a process that has gone since.
+        let other = fixture.isolator.enter(&Site { lasting: true, ..fixture.site.clone() }).await.unwrap();
+        let _process = other.spawn(&fixture.command(&script, &[])).await.unwrap();
+        drop(other);
         await_all(&seconds, true);
         for _ in 0..2 {
             fixture.isolator.clean_up(&fixture.site).await.unwrap();

@@ -1,6 +1,7 @@
 //! Codex's app-server: JSON-RPC, one message a line.
 
 mod items;
+mod looking;
 mod questions;
 
 use std::collections::{HashMap, HashSet};

@@ -8,6 +8,7 @@ use terret_protocol::{Answer, ToolKind};
 use super::{
     Codex,
     items::{Call, command},
+    looking::only_looks,
 };
 use crate::{
     adapter::codex::asks_for_all,
@@ -44,15 +45,15 @@ impl Codex {
         self.open_call(&call_id, call.clone(), out);
         let Call { name, kind, input } = self.calls.get(&call_id).cloned().unwrap_or(call);
         let question = Question { id: id.clone(), tool_call_id: call_id, name, kind, input };
-        if self.is_plain_edit(&question) {
+        if asks_for_all(&self.job) && self.needs_no_sandbox(&question) {
             self.decide(&question, &Answer::allow(), out)
         } else {
             out.push(Action::Ask(question))
         }
     }
 
-    /// A patch that Codex's sandbox would have let through, had it been able to start.
-    fn is_plain_edit(&self, Question { name, kind, input, .. }: &Question) -> bool {
+    /// What Codex would have done unasked, had its sandbox been able to start, and is safe without one.
+    fn needs_no_sandbox(&self, Question { name, kind, input, .. }: &Question) -> bool {
         let (job, changes) = (&self.job, input["changes"].items());
         let is_within = |path: &str| {
             let is_own = |part: &std::ffi::OsStr| ["..", ".git", ".codex"].iter().any(|name| part == *name);
@@ -61,11 +62,16 @@ impl Codex {
         let stays = |change: &Value| {
             is_within(change["path"].text()) && change["kind"]["move_path"].as_str().is_none_or(is_within)
         };
-        *kind == ToolKind::Edit
-            && asks_for_all(job)
-            && job.tools.barred(name, *kind).is_none()
-            && !changes.is_empty()
-            && changes.iter().all(stays)
+        match kind {
+            ToolKind::Edit => {
+                job.tools.barred(name, *kind).is_none() && !changes.is_empty() && changes.iter().all(stays)
+            }
+            // Elsewhere, git could find settings that the agent has written.
+            ToolKind::Shell => {
+                only_looks(input["command"].text()) && job.workdir_inside() == Path::new(input["cwd"].text())
+            }
+            _ => false,
+        }
     }
 
     pub(super) fn decide(&mut self, question: &Question, answer: &Answer, out: &mut Output) {
