@@ -7,7 +7,7 @@ use std::{
 };
 
 use terret::{
-    RunId,
+    
     isolation::{Child, Command, Duplex, Exit, Isolator, Place, Process, Site, async_trait},
     vendors::dialect::{Action, Dialect, Output, TurnEnd},
 };

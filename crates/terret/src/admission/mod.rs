@@ -164,7 +164,8 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
     if dialect.is_two_way() && job.request.prompt.trim().is_empty() && !job.request.conversation {
         return Err(Refusal::new("prompt", "it is empty").hint("give the task, or set `conversation`").into());
     }
-    if !launch.cwd.is_dir() && !(is_contained && carry.worktree.is_some()) {
+    let is_yet_to_be_made = is_contained && carry.worktree.is_some();
+    if !(launch.cwd.is_dir() || is_yet_to_be_made) {
         return Err(Refusal::new("cwd", format!("{} is not a directory", launch.cwd.display())).into());
     }
     let mask = secrets::mask(&shared.env, &job, &launch, &carry.secret_names);
