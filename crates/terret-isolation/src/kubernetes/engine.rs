@@ -33,6 +33,7 @@ use crate::{
 };
 
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
+const NOTICEABLE: Duration = Duration::from_secs(3);
 /// For a Pod's status to show what its commands have already felt.
 const STATUS_LAG: Duration = Duration::from_secs(10);
 /// For a cluster that has stopped answering to come back, before work is given up.
@@ -152,7 +153,14 @@ impl Engine for PodEngine {
         let attach = self.requests().attach(&self.name, &channels(AGENT)).map_err(io::Error::other)?;
         let (stdin, _, ending) = exec::pipes(call(self.client.connect(attach)).await?, String::new())?.into_pipes();
         *lock(&self.lifeline) = Some((stdin, JoinSet::from_iter([ending])));
-        let sent = transfer::send(self, self.site.shares.clone(), true).await;
+        let mut sending = std::pin::pin!(transfer::send(self, self.site.shares.clone(), true));
+        let sent = match tokio::time::timeout(NOTICEABLE, &mut sending).await {
+            Ok(sent) => sent,
+            Err(_) => {
+                progress("The files are being copied into the Pod.".into());
+                sending.await
+            }
+        };
         sent.map_err(|error| io::Error::other(format!("the files cannot be sent to the Pod: {error}")))?;
         self.is_empty.store(false, Relaxed);
         Ok(())

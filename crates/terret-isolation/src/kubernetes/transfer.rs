@@ -1,22 +1,24 @@
 //! Copies shares into a Pod and back, as tar streams.
 
-use std::{fs, io, path::Path};
+use std::{ffi::OsStr, fs, io, os::unix::ffi::OsStrExt, path::Path};
 
 use tokio_util::io::SyncIoBridge;
 
 use crate::{
     Share,
-    container::{Engine, PIPE_BYTES, Side, output, shell},
+    container::{Engine, PIPE_BYTES, Side, explain, output, shell},
 };
 
-/// A git directory that the agent cannot reach. Its index names the files that were sent, ignored or not.
-const OWN_GIT: &str = r#"export GIT_DIR=/tmp/sent GIT_WORK_TREE="$1" GIT_CONFIG_GLOBAL=/dev/null"#;
-const NOTE_FILES: &str = "git init --quiet && git add --intent-to-add --force .";
-/// One archive for each group of names, since not every tar reads a list whose names may hold anything.
-const PACK_FILES: &str = r#"git ls-files -z --cached --others --exclude-standard > /tmp/names &&
-xargs -0 -n 1000 sh -c '
-  for name do shift; if [ -e "$name" ] || [ -L "$name" ]; then set -- "$@" "./$name"; fi; done
-  [ $# = 0 ] || tar -cf - "$@"' sh < /tmp/names"#;
+/// A git directory that the agent cannot reach. Its index describes the files as this machine has them.
+const OWN_GIT: &str = r#"cd "$1" && export GIT_DIR=/tmp/sent GIT_WORK_TREE="$1" GIT_CONFIG_GLOBAL=/dev/null"#;
+const NOTE_SENT: &str = "git init --quiet && git ls-files -z --others | git update-index -z --add --info-only --stdin";
+const LIST_DELETED: &str = r"find . ! -type l ! -perm -u+r -exec chmod u+rX {} \; &&
+git diff-files -z --name-only --diff-filter=D > /tmp/deleted && cat /tmp/deleted";
+/// Several archives may result, since not every tar reads a list whose names may hold anything.
+const PACK_CHANGED: &str = "git diff-files -z --name-only --diff-filter=d > /tmp/changed &&
+git ls-files -z --others --exclude-standard >> /tmp/changed && xargs -0 -r tar -cf - -- < /tmp/changed";
+const NOTE_RETURNED: &str = "git update-index -z --force-remove --stdin < /tmp/deleted &&
+git update-index -z --add --replace --info-only --stdin < /tmp/changed";
 /// Until this is there, what a Pod holds is only part of what was sent, and must not come back.
 const ARRIVED: &str = "/tmp/arrived";
 
@@ -24,7 +26,7 @@ const ARRIVED: &str = "/tmp/arrived";
 pub(super) async fn send(engine: &dyn Engine, shares: Vec<Share>, is_all: bool) -> io::Result<()> {
     let mut script = "tar -xof - -C /; status=$?; cat > /dev/null; [ $status = 0 ]".to_owned();
     let tree = shares.iter().find(|share| share.is_work_tree && is_all).map(|share| share.inside.to_string_lossy());
-    script.extend(tree.is_some().then(|| format!(r#" && cd "$1" && {OWN_GIT} && {NOTE_FILES}"#)));
+    script.extend(tree.is_some().then(|| format!(" && {OWN_GIT} && {NOTE_SENT}")));
     script.extend(is_all.then(|| format!(" && : > {ARRIVED}")));
     let command = shell(&script, &[tree.as_deref().unwrap_or_default()]);
     let (stdin, _, ending) = engine.exec(Side::Apart, &command).await?.into_pipes();
@@ -59,24 +61,53 @@ pub(super) async fn has_arrived(engine: &dyn Engine) -> io::Result<bool> {
     Ok(!output(engine, Side::Apart, &shell(&format!("[ ! -e {ARRIVED} ] || echo yes"), &[])).await?.is_empty())
 }
 
-/// The share changes only once all of its copy is here.
+/// The share changes only once all that is new has arrived. Of a work tree, only what has changed is fetched.
 pub(super) async fn bring_back(engine: &dyn Engine, share: &Share) -> io::Result<()> {
-    let pack = if share.is_work_tree { format!("{OWN_GIT} && {PACK_FILES}") } else { "tar -cf - .".into() };
-    let command = shell(&format!(r#"cd "$1" && {pack}"#), &[&share.inside.to_string_lossy()]);
-    let (_, stdout, ending) = engine.exec(Side::Apart, &command).await?.into_pipes();
+    let in_share = |script: &str| shell(&format!("{OWN_GIT} && {script}"), &[&share.inside.to_string_lossy()]);
+    let deleted =
+        if share.is_work_tree { Some(output(engine, Side::Apart, &in_share(LIST_DELETED)).await?) } else { None };
+    let pack = in_share(if share.is_work_tree { PACK_CHANGED } else { "tar -cf - ." });
+    let (_, stdout, ending) = engine.exec(Side::Apart, &pack).await?.into_pipes();
     let scratch = tempfile::tempdir_in(share.host.with_file_name(""))?;
     let (new, reader, is_work_tree) = (scratch.path().join("new"), SyncIoBridge::new(stdout), share.is_work_tree);
     let unpacking = tokio::task::spawn_blocking(move || unpack(reader, &new, is_work_tree));
     let (ended, unpacked) = (ending.await, unpacking.await?);
-    ended.and(unpacked)?;
+    ended.and(unpacked.map_err(|error| io::Error::other(explain(&error))))?;
 
-    let (new, old) = (scratch.path().join("new"), scratch.path().join("old"));
-    fs::rename(&share.host, &old)?;
-    fs::rename(&new, &share.host)?;
-    match old.join(".git") {
-        own if share.is_work_tree && own.exists() => fs::rename(own, share.host.join(".git")),
-        _ => Ok(()),
+    let (new, host) = (scratch.path().join("new"), share.host.clone());
+    let Some(deleted) = deleted else {
+        return fs::rename(&host, scratch.path().join("old")).and_then(|()| fs::rename(new, host));
+    };
+    tokio::task::spawn_blocking(move || delete(&host, &deleted).and_then(|()| merge(&new, &host))).await??;
+    output(engine, Side::Apart, &in_share(NOTE_RETURNED)).await.map(drop)
+}
+
+fn delete(tree: &Path, names: &[u8]) -> io::Result<()> {
+    let root = tree.canonicalize()?;
+    for name in names.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        let path = root.join(OsStr::from_bytes(name));
+        let is_within =
+            |parent: &Path| parent.starts_with(&root) && parent.canonicalize().is_ok_and(|real| real == parent);
+        if path.parent().is_some_and(is_within) && path.symlink_metadata().is_ok_and(|file| !file.is_dir()) {
+            fs::remove_file(path)?;
+        }
     }
+    Ok(())
+}
+
+/// It enters only real folders, so no link leads it elsewhere.
+fn merge(from: &Path, into: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = into.join(entry.file_name());
+        match (target.symlink_metadata().map(|old| old.is_dir()), entry.file_type()?.is_dir()) {
+            (Ok(true), true) => merge(&entry.path(), &target)?,
+            (Ok(true), false) => fs::remove_dir_all(&target).and_then(|()| fs::rename(entry.path(), &target))?,
+            (Ok(false), true) => fs::remove_file(&target).and_then(|()| fs::rename(entry.path(), &target))?,
+            _ => fs::rename(entry.path(), &target)?,
+        }
+    }
+    Ok(())
 }
 
 /// The archive is the agent's making. The tar crate writes nothing outside the folder, by `..` or through a link.

@@ -10,6 +10,7 @@ use std::{
 };
 
 use terret_isolation::Share;
+use terret_vendors::Environment;
 
 use super::share;
 use crate::{
@@ -72,7 +73,7 @@ pub(super) async fn protect(shared: &Shared, directory: &Path, workspace: &Share
     write(&directory.join(KNOWN), serde_json::to_vec(&found)?)?;
     let mut kept: BTreeSet<PathBuf> =
         found.into_iter().map(|(path, _)| path).filter(|path| !path.is_symlink()).collect();
-    kept.extend(read_by_git(&Git::at(&shared.env, root), root).await?);
+    kept.extend(read_by_git(&shared.env, root).await?);
     kept.retain(|path| path.starts_with(root) && path != root && !path.starts_with(root.join(".git")));
     // A folder that is a mount cannot be moved away to make room for another of its name.
     let parents: BTreeSet<&Path> =
@@ -85,19 +86,21 @@ pub(super) async fn protect(shared: &Shared, directory: &Path, workspace: &Share
 }
 
 /// The hooks and settings of the repository that the workspace is in, wherever they really are.
-async fn read_by_git(git: &Git, root: &Path) -> Result<Vec<PathBuf>> {
+async fn read_by_git(env: &Environment, root: &Path) -> Result<Vec<PathBuf>> {
+    let git = Git::at(env, root);
     let Ok(listed) = git.text(&["config", "--list", "--show-origin", "--null"]).await else { return Ok(Vec::new()) };
     let Ok(top) = git.text(&["rev-parse", "--show-toplevel"]).await.map(PathBuf::from) else { return Ok(Vec::new()) };
     let fields: Vec<&str> = listed.split('\0').collect();
     let entries = || fields.chunks_exact(2).filter_map(|entry| Some((entry[0].strip_prefix("file:")?, entry[1])));
     let hooks = match entries().filter_map(|(_, setting)| setting.strip_prefix("core.hookspath\n")).next_back() {
-        Some(path) => top.join(path),
+        Some(path) => lexical(&top.join(env.expand_home(path))),
         None => root.join(git.text(&["rev-parse", "--git-common-dir"]).await?).join("hooks"),
     };
     // An empty or missing file has no entry of its own.
     let included = entries().filter_map(|(file, setting)| {
         let (key, path) = setting.split_once('\n')?;
-        (key.starts_with("include") && key.ends_with(".path")).then(|| lexical(&top.join(file).with_file_name(path)))
+        (key.starts_with("include") && key.ends_with(".path"))
+            .then(|| lexical(&top.join(file).with_file_name(env.expand_home(path))))
     });
     let included: Vec<PathBuf> = included.collect();
     let can_be_made =

@@ -1,4 +1,4 @@
-//! The `.git` that a container has in place of the workspace's own. Only commits ever come back from it.
+//! The `.git` that a container has in place of the workspace's own. Only data ever comes back from it.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,7 @@ use terret_isolation::{Files, Share};
 use terret_protocol::RunId;
 use terret_vendors::Environment;
 
-use super::share;
+use super::{homecoming::Homecoming, operation::Operation, share};
 use crate::{
     Error, Result,
     home::create_private_dir,
@@ -24,7 +24,7 @@ use crate::{
 const OBJECTS: &str = "/terret/objects";
 /// Where it is mounted if the workspace's own `.git` is a file.
 const APART: &str = "/terret/git";
-const ALTERNATES: &str = "objects/info/alternates";
+pub(super) const ALTERNATES: &str = "objects/info/alternates";
 
 pub(super) struct Loan<'a> {
     pub directory: &'a Path,
@@ -34,18 +34,24 @@ pub(super) struct Loan<'a> {
 
 /// How it was when it was lent. Until this is written, the loan is not whole.
 #[derive(Serialize, Deserialize)]
-struct Terms {
-    head: String,
-    refs: BTreeMap<String, String>,
-    config: String,
+pub(super) struct Terms {
+    pub head: String,
+    pub commit: Option<String>,
+    pub refs: BTreeMap<String, String>,
+    pub operation: Operation,
+    pub config: String,
 }
 
 impl Loan<'_> {
-    fn tree(&self) -> PathBuf {
+    pub fn tree(&self) -> PathBuf {
         self.directory.join("repository")
     }
 
-    fn dot_git(&self) -> PathBuf {
+    pub fn lent_index(&self) -> PathBuf {
+        self.tree().join("index")
+    }
+
+    pub fn dot_git(&self) -> PathBuf {
         self.tree().join(".git")
     }
 
@@ -99,108 +105,54 @@ impl Loan<'_> {
         create_private_dir(&tree)?;
         let own = copy_history(env, source, &tree, &stores[0]).await?;
         let config = fs::read_to_string(dot_git.join("config")).map_err(Error::at("read", &dot_git))?;
-        let terms = Terms { head: own.head().await?, refs: refs(&own).await?, config };
+        let (commit, operation) =
+            (own.text(&["rev-parse", "--verify", "HEAD"]).await.ok(), Operation::read(&source.git_dir().await?));
+        let terms = Terms { head: own.head().await?, commit, refs: refs(&own).await?, operation, config };
         if self.files == Files::Copied {
-            keep_only_head(&own, &dot_git, &terms.head).await?;
+            keep_only_head(&own, &dot_git, &terms).await?;
         } else {
             let index = source.path_of("index").await?;
             if index.exists() {
                 copy_index(&index, &dot_git.join("index"))?;
                 source.clone().with_index(&dot_git.join("index")).bytes(&["update-index", "--no-split-index"]).await?;
+                copy_index(&dot_git.join("index"), &self.lent_index())?;
             }
+            terms.operation.write(&dot_git)?;
             let inside = (0..stores.len()).map(|number| format!("{OBJECTS}/{number}\n"));
             write(&dot_git.join(ALTERNATES), inside.collect::<String>())?;
         }
         write(&self.terms(), serde_json::to_vec(&terms)?)
     }
 
-    /// Does to the user's branches, tags and stash what the agent did to its own, short of deleting any.
-    pub async fn take_commits(&self, env: &Environment, run: &RunId) -> Result<Vec<String>> {
+    /// Ends the loan. Returns what the user should know.
+    pub async fn take_back(&self, env: &Environment, run: &RunId) -> Result<Vec<String>> {
         let Ok(terms) = fs::read(self.terms()) else { return Ok(Vec::new()) };
-        let users = Git::at(env, &self.workspace.host);
-        let notes = self.carry_over(env, &users, serde_json::from_slice(&terms)?, run).await.map_err(|error| {
-            Error::Io(format!("the agent's commits are only in {}: {error}", self.dot_git().display()))
-        })?;
-        fs::remove_file(self.terms())
-            .and_then(|()| fs::remove_dir_all(self.tree()))
+        let notes = Homecoming::of(self, serde_json::from_slice(&terms)?, env, run).await;
+        // It is never lent again, since the user's repository moves on.
+        fs::remove_file(self.terms()).map_err(Error::at("remove", &self.terms()))?;
+        let kept = self.directory.join(run.short());
+        if notes.is_ok() { fs::remove_dir_all(self.tree()) } else { fs::rename(self.tree(), &kept) }
             .map_err(Error::at("remove", &self.tree()))?;
-        Ok(notes)
-    }
-
-    async fn carry_over(&self, env: &Environment, users: &Git, terms: Terms, run: &RunId) -> Result<Vec<String>> {
-        self.make_safe(&terms.config, &users.path_of("objects").await?)?;
-        let own = Git::at(env, &self.tree()).on_files_in(&self.tree());
-        let (head, mut changed) = (own.head().await?, refs(&own).await?);
-        changed.retain(|name, id| terms.refs.get(name) != Some(id));
-        let stashes =
-            own.text(&["log", "--walk-reflogs", "--format=%H %gs", "refs/stash", "--"]).await.unwrap_or_default();
-        let stashes: Vec<(&str, &str)> = stashes.lines().rev().filter_map(|line| line.split_once(' ')).collect();
-        let detached = Some(head.as_str()).filter(|head| *head != terms.head && !head.starts_with("ref: "));
-        let wanted: Vec<&str> =
-            changed.values().map(String::as_str).chain(stashes.iter().map(|(id, _)| *id)).chain(detached).collect();
-        if !wanted.is_empty() {
-            let settings =
-                ["-c", "fetch.fsckObjects=true", "-c", "protocol.version=2", "-c", "protocol.file.allow=always"];
-            let fetch =
-                ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc"];
-            users.bytes(&[&settings[..], &fetch, &[&self.dot_git().to_string_lossy()], &wanted].concat()).await?;
-        }
-        let (commit_before, reason) =
-            (users.text(&["rev-parse", "HEAD"]).await.ok(), format!("terret: run {}", run.short()));
-        let mut notes = Vec::new();
-        for (name, id) in &changed {
-            let before = terms.refs.get(name).map_or("", String::as_str);
-            if users.bytes(&["update-ref", "-m", &reason, name, id, before]).await.is_err() {
-                let aside = name.replacen("refs/", &format!("refs/terret/{}/", run.short()), 1);
-                users.bytes(&["update-ref", &aside, id]).await?;
-                notes.push(format!("{name} moved while the agent worked, so its commits are at {aside}."));
-            }
-        }
-        for (id, message) in stashes {
-            users.bytes(&["stash", "store", "--quiet", &format!("--message={message}"), id]).await?;
-        }
-        // The files are those of the branch that the agent ended on.
-        match head.strip_prefix("ref: ") {
-            _ if head == terms.head => {}
-            Some(branch) => drop(users.bytes(&["symbolic-ref", "-m", &reason, "HEAD", branch]).await?),
-            None => drop(users.bytes(&["update-ref", "-m", &reason, "--no-deref", "HEAD", &head]).await?),
-        }
-        if users.text(&["rev-parse", "HEAD"]).await.ok() != commit_before {
-            users.bytes(&["reset", "--quiet"]).await?;
-        }
-        Ok(notes)
-    }
-
-    /// Leaves only data in it, so that this machine's git can read it.
-    fn make_safe(&self, config: &str, objects: &Path) -> Result<()> {
-        let dot_git = self.dot_git();
-        for entry in walkdir::WalkDir::new(&dot_git).min_depth(1) {
-            let entry = entry.map_err(|error| Error::Io(error.to_string()))?;
-            if !entry.file_type().is_dir() && !entry.file_type().is_file() {
-                fs::remove_file(entry.path()).map_err(Error::at("remove", entry.path()))?;
-            }
-        }
-        // Git would take either for the way to another repository.
-        for name in ["commondir", ".git"] {
-            let _ = fs::remove_file(dot_git.join(name)).or_else(|_| fs::remove_dir_all(dot_git.join(name)));
-        }
-        create_private_dir(&dot_git.join("objects/info"))?;
-        write(&dot_git.join(ALTERNATES), format!("{}\n", objects.display()))?;
-        write(&dot_git.join("config"), config)
+        notes.map_err(|error| {
+            Error::Io(format!(
+                "{error}\nWhat the agent did in git may not all have come home. Its repository is {}",
+                kept.display()
+            ))
+        })
     }
 }
 
-async fn refs(git: &Git) -> Result<BTreeMap<String, String>> {
+pub(super) async fn refs(git: &Git) -> Result<BTreeMap<String, String>> {
     let listed = git.text(&["for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags"]).await?;
     Ok(listed.lines().filter_map(|line| line.split_once(' ')).map(|(name, id)| (name.into(), id.into())).collect())
 }
 
 /// A copy cannot borrow objects, so it gets those of one commit.
-async fn keep_only_head(own: &Git, dot_git: &Path, head: &str) -> Result<()> {
-    if let Ok(commit) = own.text(&["rev-parse", "--verify", "HEAD"]).await {
+async fn keep_only_head(own: &Git, dot_git: &Path, Terms { head, commit, .. }: &Terms) -> Result<()> {
+    if let Some(commit) = commit {
         let branch = head.strip_prefix("ref: ").map(|branch| format!("{commit} {branch}\n"));
         write(&dot_git.join("packed-refs"), branch.unwrap_or_default())?;
-        write(&dot_git.join("shallow"), commit + "\n")?;
+        write(&dot_git.join("shallow"), format!("{commit}\n"))?;
         own.bytes(&["read-tree", "HEAD"]).await?;
     }
     own.bytes(&["repack", "-a", "-d", "-q", "--window=0"]).await?;

@@ -1,7 +1,9 @@
 //! What a container is given of this machine, and what is taken back from it.
 
 mod git_folders;
+mod homecoming;
 mod loan;
+mod operation;
 
 use std::{
     path::{Path, PathBuf},
@@ -19,12 +21,16 @@ use crate::{
     harness::Shared,
     home::{create_private_dir, open_private_file},
     store::{Carry, Stored},
+    worktree::git::{Git, write},
 };
 
 const WORKSPACE: &str = "/workspace";
 const HOME: &str = "/home/agent";
 /// A run's generated files, or a session's pane.
 pub(crate) const OWN_FILES: &str = "/terret/run";
+
+/// Lists those that were made for the run.
+const MOUNT_POINTS: &str = "mount-points.json";
 
 /// What is stored of a conversation that runs in containers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -136,22 +142,55 @@ impl Enclosure {
     /// Makes what the shares need on this machine, and returns them.
     pub async fn open(&self, shared: &Shared) -> Result<Vec<Share>> {
         [&self.directory, &self.home, &self.own_files].into_iter().try_for_each(|path| create_private_dir(path))?;
-        // The engine would make these as root.
-        for mount in &self.mounts {
-            let Ok(within) = mount.inside.strip_prefix(HOME) else { continue };
-            let point = self.home.join(within);
-            crate::home::check_unlinked(&self.home, &point)?;
-            create_private_dir(if mount.host.is_dir() { &point } else { point.parent().unwrap_or(&point) })?;
-            if !mount.host.is_dir() {
-                open_private_file(&point).map_err(Error::at("create", &point))?;
-            }
-        }
+        self.make_mount_points()?;
+        self.give_identity(shared).await?;
         let mut more = git_folders::protect(shared, &self.directory, &self.workspace).await?;
         more.retain(|_| self.files == Files::Mounted);
         if self.workspace.host.join(".git").exists() {
             more.extend(self.loan().lend(&shared.env).await?);
         }
         Ok(self.shares(more))
+    }
+
+    /// The engine would make them as root, and leave them in the user's project.
+    fn make_mount_points(&self) -> Result<()> {
+        let mut made = Vec::new();
+        for (outer, mount) in [(&self.home, HOME), (&self.workspace.host, WORKSPACE)]
+            .iter()
+            .flat_map(|outer| self.mounts.iter().map(move |mount| (outer, mount)))
+        {
+            let Ok(point) = mount.inside.strip_prefix(outer.1).map(|within| outer.0.join(within)) else { continue };
+            crate::home::check_unlinked(outer.0, &point)?;
+            made.extend(point.ancestors().take_while(|path| !path.exists()).map(Path::to_owned));
+            create_private_dir(if mount.host.is_dir() { &point } else { point.parent().unwrap_or(&point) })?;
+            if !point.exists() {
+                open_private_file(&point).map_err(Error::at("create", &point))?;
+            }
+        }
+        write(&self.directory.join(MOUNT_POINTS), serde_json::to_vec(&made)?)
+    }
+
+    /// Only those that are still empty.
+    fn remove_mount_points(&self) {
+        let listed = std::fs::read(self.directory.join(MOUNT_POINTS)).unwrap_or_default();
+        let mut made: Vec<PathBuf> = serde_json::from_slice(&listed).unwrap_or_default();
+        made.sort();
+        for point in made.iter().rev().filter(|point| point.canonicalize().is_ok_and(|real| real == **point)) {
+            let is_empty_file = point.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
+            let _ = if is_empty_file { std::fs::remove_file(point) } else { std::fs::remove_dir(point) };
+        }
+    }
+
+    /// For repositories that the agent makes.
+    async fn give_identity(&self, shared: &Shared) -> Result<()> {
+        let (file, git) = (self.home.join(".gitconfig"), Git::at(&shared.env, &self.directory));
+        if file.symlink_metadata().is_err() && !self.workspace.host.join(".git").exists() {
+            for key in ["user.name", "user.email"] {
+                let Ok(value) = git.text(&["config", "--global", "--includes", key]).await else { continue };
+                git.bytes(&["config", "--file", &file.to_string_lossy(), key, &value]).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Must come before this machine's git looks at the workspace. Returns what the user should know.
@@ -161,10 +200,11 @@ impl Enclosure {
 
     /// For when the container has gone. Returns what the user should know.
     pub async fn close(&self, shared: &Shared) -> Result<Vec<String>> {
+        self.remove_mount_points();
         let mut notes = self.defuse(shared).await?;
         git_folders::forget(&self.directory);
         if self.original == self.workspace.host {
-            notes.extend(self.loan().take_commits(&shared.env, &self.run_id).await?);
+            notes.extend(self.loan().take_back(&shared.env, &self.run_id).await?);
         }
         Ok(notes)
     }

@@ -67,9 +67,23 @@ impl Git {
     }
 
     pub async fn bytes(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
+        self.run(Stdio::null(), arguments).await
+    }
+
+    pub async fn reading(&self, input: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
+        self.run(std::fs::File::open(input).map_err(Error::at("read", input))?.into(), arguments).await
+    }
+
+    pub async fn fed(&self, input: &[u8], arguments: &[&str]) -> Result<Vec<u8>> {
+        let file = tempfile::NamedTempFile::new().map_err(Error::at("write in", &std::env::temp_dir()))?;
+        write(file.path(), input)?;
+        self.reading(file.path(), arguments).await
+    }
+
+    async fn run(&self, input: Stdio, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
         let mut command = Command::new("git");
         command.args(&self.flags).args(arguments).env_clear().envs(self.env.iter()).current_dir(&self.directory);
-        let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+        let output = command.stdin(input).kill_on_drop(true).output().await;
         let output = output.map_err(Error::at("run git in", &self.directory))?;
         if !output.status.success() {
             let verb = arguments.first().map(|verb| verb.as_ref().to_string_lossy()).unwrap_or_default();
@@ -88,6 +102,10 @@ impl Git {
             Ok(branch) => Ok(format!("ref: {branch}")),
             Err(_) => self.text(&["rev-parse", "HEAD"]).await,
         }
+    }
+
+    pub async fn git_dir(&self) -> Result<PathBuf> {
+        self.text(&["rev-parse", "--absolute-git-dir"]).await.map(PathBuf::from)
     }
 
     /// Where the repository keeps one of its own files.

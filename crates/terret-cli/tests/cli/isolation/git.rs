@@ -5,6 +5,10 @@ use super::*;
 everywhere!(commits_branches_and_stashes_come_home: on_docker, on_podman);
 everywhere!(nothing_can_be_planted: on_docker, on_podman);
 everywhere!(a_branch_that_moved_is_not_overwritten: on_docker);
+everywhere!(an_operation_under_way_goes_both_ways: on_docker);
+everywhere!(the_index_comes_home_and_keeps_what_was_staged: on_docker);
+everywhere!(a_checkout_that_moved_is_left_alone: on_docker);
+everywhere!(the_users_own_settings_hold: on_docker);
 everywhere!(a_linked_worktree_works: on_docker);
 everywhere!(a_new_repository_is_defused: on_docker);
 
@@ -27,7 +31,7 @@ fn a_branch_that_moved_is_not_overwritten(place: &str) {
     let (terret, id, _) = start_on(&world, place, "git commit -qm agents --allow-empty", &[]);
     world.sh("git commit -qm users --allow-empty").ok();
     world.terret(&["cancel", &id]).ok();
-    assert!(world.finished(terret.wait()).notes().contains("refs/heads/main moved"));
+    assert!(world.finished(terret.wait()).notes().contains("/heads/main, because you are working on refs/heads/main"));
     assert_eq!(world.sh("git log -1 --format=%s; git log -1 --format=%s --glob=refs/terret").ok(), "users\nagents\n");
 }
 
@@ -37,6 +41,59 @@ fn a_linked_worktree_works(place: &str) {
     run_on(&world, place, "git commit -qm there --allow-empty; git log --format=%s", &["-C", "../linked"])
         .completed("there\nfirst");
     assert_eq!(world.sh("git log -1 --format=%s linked; git -C ../linked status -sb").ok(), "there\n## linked\n");
+    let notes = run_on(&world, place, "git checkout -q main && git merge -q linked", &["-C", "../linked"]).notes();
+    assert!(notes.contains("because you are working on refs/heads/main"), "{notes}");
+    assert_eq!(world.sh("git log -1 --format=%s; git -C ../linked status -sb").ok(), "first\n## HEAD (no branch)\n");
+}
+
+fn an_operation_under_way_goes_both_ways(place: &str) {
+    let world = world_on(place);
+    let diverge =
+        "touch other && git add . && git commit -qm second && git checkout -qb theirs && echo theirs > notes.txt &&
+        git commit -qam theirs && git checkout -q main && echo ours > notes.txt && git commit -qam ours";
+    world.sh(&format!("{diverge} && echo precious > other")).ok();
+    let marker = world.root.join("planted-code-ran");
+    run_on(&world, place, &format!("git rebase --autostash --exec 'touch {}' theirs; true", marker.display()), &[]);
+    assert_eq!(world.sh("git status --short").ok(), "UU notes.txt\n");
+    world.sh("echo both > notes.txt && git add notes.txt && GIT_EDITOR=true git rebase --continue").ok();
+    assert_eq!((world.read("other").unwrap().as_str(), marker.exists()), ("precious\n", false));
+
+    world.sh("git reset -q --hard main@{1} && ! git merge theirs").ok();
+    run_on(&world, place, "echo both > notes.txt && git commit -qam merged", &[]);
+    assert_eq!(
+        world.sh("git status -sb; git log -1 --format=%s HEAD^2; test ! -e .git/MERGE_HEAD").ok(),
+        "## main\ntheirs\n"
+    );
+}
+
+fn the_index_comes_home_and_keeps_what_was_staged(place: &str) {
+    let world = world_on(place);
+    world.sh("echo 1 > a; echo 22 > b; git add .; git commit -qm second; echo staged > notes.txt; git add .; echo more >> notes.txt").ok();
+    run_on(&world, place, "echo n > n; git add n; git commit -qm only n; git mv a moved; git rm -q --cached b", &[]);
+    assert_eq!(
+        world.sh("git status --short; git show :notes.txt").ok(),
+        "D  b\nR  a -> moved\nMM notes.txt\n?? b\nstaged\n"
+    );
+}
+
+fn a_checkout_that_moved_is_left_alone(place: &str) {
+    let world = world_on(place);
+    let (terret, id, _) = start_on(&world, place, "git checkout -qb topic && git commit -qm agents --allow-empty", &[]);
+    world.sh("git checkout -qb next && touch staged && git add staged").ok();
+    world.terret(&["cancel", &id]).ok();
+    assert!(world.finished(terret.wait()).notes().contains("Your checkout moved"));
+    assert_eq!(world.sh("git status -sb; git log -1 --format=%s topic").ok(), "## next\nA  staged\nagents\n");
+}
+
+fn the_users_own_settings_hold(place: &str) {
+    let world = world_on(place);
+    world.file("home/.config/git/ignore", ".env");
+    world.sh("git config --global core.hooksPath '~/hooks'; echo secret > .env; mkdir ../plain ../data").ok();
+    run_on(&world, place, "git add --all; git status --short; echo done", &["--mount", "../data:/workspace/deep/data"])
+        .completed("done");
+    assert!(!world.work.join("deep").exists());
+    run_on(&world, place, "git init -q; git commit -qm x --allow-empty; git log --format=%an", &["-C", "../plain"])
+        .completed("Tester");
 }
 
 fn nothing_can_be_planted(place: &str) {

@@ -9,6 +9,7 @@ everywhere!(s7_a_cancel_keeps_the_work_and_leaves_nothing: on_docker, on_podman,
 everywhere!(l6_a_killed_terret_leaves_nothing_running: on_docker, on_podman, on_kubernetes);
 everywhere!(a_kill_for_memory_is_reported: on_docker, on_podman, on_kubernetes);
 everywhere!(a_patch_holds_every_kind_of_change: on_docker, on_kubernetes);
+everywhere!(files_and_folders_can_trade_places: on_docker, on_kubernetes);
 everywhere!(a_missing_local_image_names_the_command: on_docker, on_kubernetes);
 
 fn changed(finished: &Finished) -> Vec<&str> {
@@ -81,6 +82,26 @@ fn a_patch_holds_every_kind_of_change(place: &str) {
     world.terret(&["apply", &finished.id]).ok();
     world.sh("test -x sub/binary && test ! -e gone && test $(readlink sub/link) = /etc/passwd").ok();
     assert_eq!(std::fs::read(world.work.join("sub/binary")).unwrap(), b"\0\xff");
+}
+
+fn files_and_folders_can_trade_places(place: &str) {
+    let world = world_on(place);
+    ["linked/file", "flattened/file", "deepened"].into_iter().for_each(|name| world.put(name, name));
+    let script = "mv linked moved; ln -s moved linked; rm -r flattened deepened made; echo > flattened; mkdir deepened;
+        echo > deepened/file; echo x > closed; chmod 0 closed; git checkout -q notes.txt";
+    let finished = run_on(&world, place, script, &["--worktree", "--setup", "echo by-setup | tee made > notes.txt"]);
+    let expected = [
+        "closed",
+        "deepened",
+        "deepened/file",
+        "flattened",
+        "flattened/file",
+        "linked",
+        "made",
+        "moved/file",
+        "notes.txt",
+    ];
+    assert_eq!(changed(&finished), expected);
 }
 
 fn a_missing_local_image_names_the_command(place: &str) {
