@@ -364,6 +364,18 @@ class ApprovalResolvedEvent(TypedDict):
     at: str
 
 
+# A further message was sent to the run. The first is the request's `prompt`.
+class MessageQueuedEvent(TypedDict):
+    kind: Literal["message_queued"]
+    # The turn that it will have.
+    turn: int
+    text: str
+    run_id: RunId
+    # 1, 2, 3, ... within the run.
+    seq: int
+    at: str
+
+
 # Tokens and money, counted the same way for every vendor.
 class Usage(TypedDict):
     # Without the tokens read from or written to the cache.
@@ -442,7 +454,7 @@ class NoteEvent(TypedDict):
 
 
 # One thing that happened in a run. On the wire it is one flat object.
-Event: TypeAlias = RunStartedEvent | SystemInitEvent | AssistantTextDeltaEvent | ReasoningDeltaEvent | ToolCallStartedEvent | ToolCallFinishedEvent | ApiRetryEvent | UsageEvent | ApprovalRequestedEvent | ApprovalResolvedEvent | TurnFinishedEvent | RunFinishedEvent | RawVendorEventEvent | NoteEvent
+Event: TypeAlias = RunStartedEvent | SystemInitEvent | AssistantTextDeltaEvent | ReasoningDeltaEvent | ToolCallStartedEvent | ToolCallFinishedEvent | ApiRetryEvent | UsageEvent | ApprovalRequestedEvent | ApprovalResolvedEvent | MessageQueuedEvent | TurnFinishedEvent | RunFinishedEvent | RawVendorEventEvent | NoteEvent
 
 
 Status: TypeAlias = Literal["queued", "running", "finished"]
@@ -527,5 +539,7 @@ class RunResult(TypedDict):
     # What the run changed, where Terret keeps its work as a patch.
     changes: Changes | None
     verification: Verification | None
+    # The batch or comparison that started the run.
+    batch_id: NotRequired[str | None]
     task_id: str | None
     metadata: dict[str, Any]

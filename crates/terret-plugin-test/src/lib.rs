@@ -7,7 +7,6 @@ use std::{
 };
 
 use terret::{
-    
     isolation::{Child, Command, Duplex, Exit, Isolator, Place, Process, Site, async_trait},
     vendors::dialect::{Action, Dialect, Output, TurnEnd},
 };

@@ -77,6 +77,12 @@ pub enum EventBody {
         decision: Decision,
         reason: Option<String>,
     },
+    /// A further message was sent to the run. The first is the request's `prompt`.
+    MessageQueued {
+        /// The turn that it will have.
+        turn: u64,
+        text: String,
+    },
     /// The agent has finished with one message.
     TurnFinished {
         /// 1, 2, 3, ... within the run.

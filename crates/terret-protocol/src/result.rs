@@ -45,6 +45,9 @@ pub struct RunResult {
     /// What the run changed, where Terret keeps its work as a patch.
     pub changes: Option<Changes>,
     pub verification: Option<Verification>,
+    /// The batch or comparison that started the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub batch_id: Option<String>,
     pub task_id: Option<String>,
     pub metadata: Map<String, Value>,
 }

@@ -6,7 +6,7 @@
 //! # async fn serve() -> terret::Result<()> {
 //! let options = Options { address: ([127, 0, 0, 1], 7300).into(), token: Token::generate(), allowed_hosts: vec![] };
 //! let server = Server::bind(terret::Harness::open()?, options).await?;
-//! println!("{}", server.sign_in_link());
+//! println!("{}", server.sign_in_link("/"));
 //! server.serve_until(tokio::signal::ctrl_c()).await.finish().await;
 //! # Ok(()) }
 //! ```
@@ -92,9 +92,9 @@ impl Server {
         format!("http://{address}")
     }
 
-    /// The token is in the fragment, which a browser sends to nobody.
-    pub fn sign_in_link(&self) -> String {
-        format!("{}/#token={}", self.url(), self.app.token.for_link())
+    /// To a path of the web interface, such as `/`. The token is in the fragment, which a browser sends to nobody.
+    pub fn sign_in_link(&self, path: &str) -> String {
+        format!("{}{path}#token={}", self.url(), self.app.token.for_link())
     }
 
     /// Answers requests until `stop` ends, and then gives up the port.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
-use schemars::{SchemaGenerator, generate::SchemaSettings};
+use schemars::{Schema, SchemaGenerator, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -36,6 +36,7 @@ struct Schemas {
 
 pub fn document(routes: &[Route]) -> Value {
     let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
+    let settings = settings.with_transform(RecursiveTransform(spell_out_extension));
     let mut schemas =
         Schemas { taken: settings.clone().into_generator(), given: settings.for_serialize().into_generator() };
     let mut paths = json!({});
@@ -137,4 +138,13 @@ fn failures(route: &Route) -> BTreeSet<u16> {
     ];
     let implied = implied.into_iter().filter(|(applies, _)| *applies).flat_map(|(_, statuses)| statuses).copied();
     implied.chain(route.failures.iter().map(StatusCode::as_u16)).collect()
+}
+
+/// Generators of clients drop the properties that stand beside a `$ref`.
+fn spell_out_extension(schema: &mut Schema) {
+    if schema.get("properties").is_some()
+        && let Some(base) = schema.remove("$ref")
+    {
+        schema.insert("allOf".into(), json!([{ "$ref": base }]));
+    }
 }

@@ -56,6 +56,15 @@ impl Shared {
     }
 }
 
+/// What started a run, beyond its request.
+#[derive(Default)]
+pub(crate) struct Origin {
+    /// A key under which a repeated request starts nothing.
+    pub once: Option<String>,
+    pub lineage: Option<crate::mcp::Lineage>,
+    pub batch: Option<String>,
+}
+
 pub(crate) fn digest(text: &str) -> u128 {
     uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, text.as_bytes()).as_u128()
 }
@@ -190,7 +199,7 @@ impl Harness {
 
     /// Checks and stores the request, and starts it as soon as there is a free slot.
     pub async fn start(&self, request: Request) -> Result<RunHandle> {
-        self.start_under(None, None, request).await
+        self.start_under(Origin::default(), request).await
     }
 
     /// Starts a detached run, unless a stored run has this key already, and then returns that one.
@@ -206,18 +215,14 @@ impl Harness {
         }
         // A task, because a caller who has given up will ask again and must find the run alive.
         let (harness, once) = (self.clone(), once.clone());
-        let starting =
-            tokio::spawn(async move { harness.start_under(Some(once), None, request).await.map(RunHandle::detach) });
+        let starting = tokio::spawn(async move {
+            harness.start_under(Origin { once: Some(once), ..Origin::default() }, request).await.map(RunHandle::detach)
+        });
         // The store's unique index lets only one of two simultaneous calls through.
         starting.await.map_err(|error| Error::Io(error.to_string()))?.or_else(|error| earlier()?.ok_or(error))
     }
 
-    pub(crate) async fn start_under(
-        &self,
-        once: Option<String>,
-        lineage: Option<crate::mcp::Lineage>,
-        request: Request,
-    ) -> Result<RunHandle> {
+    pub(crate) async fn start_under(&self, origin: Origin, request: Request) -> Result<RunHandle> {
         if request.mode == terret_protocol::Mode::Interactive {
             return Err(Refusal::new("mode", "a run is headless")
                 .hint("start a session for a terminal interface")
@@ -229,12 +234,12 @@ impl Harness {
         })?;
         recovery::close_abandoned(&self.shared).await?;
         let mut admitted = admission::admit(&self.shared, request)?;
-        if let Some(lineage) = &lineage {
+        if let Some(lineage) = &origin.lineage {
             admitted.mask = crate::mask::Mask::new([admitted.mask.secrets(), lineage.mask.secrets()].concat());
         }
         owner::be_present(&self.shared)?;
         // A task, so that a caller who gives up in between leaves no stored run without one.
-        let starting = tokio::spawn(run::start(self.shared.clone(), admitted, once, lineage, place));
+        let starting = tokio::spawn(run::start(self.shared.clone(), admitted, origin, place));
         starting.await.map_err(|error| Error::Io(error.to_string()))?
     }
 
@@ -257,7 +262,7 @@ impl Harness {
     /// Results without their tool calls and final text, newest first.
     pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<RunResult>> {
         self.look_around().await;
-        Ok(self.shared.store.list(filter)?.into_iter().map(|stored| stored.result).collect())
+        Ok(self.shared.store.list(filter).await?.into_iter().map(|stored| stored.result).collect())
     }
 
     /// The events of all runs, those of other processes too, from now on.
@@ -285,8 +290,9 @@ impl Harness {
         }
     }
 
-    /// A store that cannot be written must still be readable, so a failure here is left for the next writer.
-    pub(crate) async fn look_around(&self) {
+    /// Closes the runs of processes that have died. Every look-up does so too.
+    pub async fn look_around(&self) {
+        // A store that cannot be written must still be readable, so a failure here is left for the next writer.
         let _ = recovery::close_abandoned(&self.shared).await;
     }
 }

@@ -38,6 +38,8 @@ pub struct VendorInfo {
     pub tested_version: Option<String>,
     pub install: Option<String>,
     pub capabilities: BTreeSet<Capability>,
+    /// It has a terminal interface, and so can be a session.
+    pub has_terminal: bool,
 }
 
 impl Harness {
@@ -98,33 +100,38 @@ impl Harness {
 
     /// Every vendor, with its version if it is installed.
     pub async fn vendors(&self) -> Result<Vec<VendorInfo>> {
-        let describe = |name: &str| {
-            let name = name.to_owned();
-            async move {
-                let definition = self.catalog().get(&name)?;
-                let found = self.program(&definition);
-                let is_known = definition.adapter.is_some() || definition.package.is_some();
-                let version = match &found {
-                    Some(program) if is_known => self.version_of(program).await,
-                    _ => None,
-                };
-                Ok(VendorInfo {
-                    name,
-                    title: definition.title.clone(),
-                    dialect: definition.dialect_name().to_owned(),
-                    installed: found.is_some(),
-                    program: found.unwrap_or_else(|| definition.program_name().into()),
-                    version,
-                    tested_version: definition
-                        .package
-                        .as_ref()
-                        .and_then(|package| Some(package.rsplit_once('@')?.1.to_owned())),
-                    install: definition.install_command(),
-                    capabilities: definition.abilities(),
-                })
+        let with_version = async |mut vendor: VendorInfo| {
+            let definition = self.catalog().get(&vendor.name)?;
+            if vendor.installed && (definition.adapter.is_some() || definition.package.is_some()) {
+                vendor.version = self.version_of(&vendor.program).await;
             }
+            Ok(vendor)
         };
-        futures_util::future::try_join_all(self.catalog().names().into_iter().map(describe)).await
+        futures_util::future::try_join_all(self.vendors_without_versions()?.into_iter().map(with_version)).await
+    }
+
+    /// It starts no program, and so answers at once.
+    pub fn vendors_without_versions(&self) -> Result<Vec<VendorInfo>> {
+        let describe = |name: &str| {
+            let definition = self.catalog().get(name)?;
+            let found = self.program(&definition);
+            Ok(VendorInfo {
+                name: name.to_owned(),
+                title: definition.title.clone(),
+                dialect: definition.dialect_name().to_owned(),
+                installed: found.is_some(),
+                program: found.unwrap_or_else(|| definition.program_name().into()),
+                version: None,
+                tested_version: definition
+                    .package
+                    .as_ref()
+                    .and_then(|package| Some(package.rsplit_once('@')?.1.to_owned())),
+                install: definition.install_command(),
+                capabilities: definition.abilities(),
+                has_terminal: definition.interactive.is_some(),
+            })
+        };
+        self.catalog().names().into_iter().map(describe).collect()
     }
 
     async fn version_of(&self, program: &std::path::Path) -> Option<String> {

@@ -102,7 +102,9 @@ impl Mask {
         use EventBody::*;
         let (texts, value): (Vec<Option<&mut String>>, _) = match event {
             AssistantTextDelta { text } | ReasoningDelta { text } => (vec![Some(text)], None),
-            Note { message: text, .. } | ApiRetry { reason: text, .. } => (vec![Some(text)], None),
+            Note { message: text, .. } | MessageQueued { text, .. } | ApiRetry { reason: text, .. } => {
+                (vec![Some(text)], None)
+            }
             ToolCallStarted { name, input, .. } | ApprovalRequested { name, input, .. } => {
                 (vec![Some(name)], Some(input))
             }

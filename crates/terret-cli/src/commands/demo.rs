@@ -11,7 +11,11 @@ use terret::{
     vendors::{Capability, Definition},
 };
 
-use super::run::{exit_status, watch};
+use super::{
+    keyboard::is_attended,
+    run::{any, exit_status, stop_signals, watch},
+    serve::{ServeArgs, serve},
+};
 use crate::{
     args::Output,
     failure::{Failure, Outcome},
@@ -75,7 +79,24 @@ pub async fn demo(harness: &Harness, vendor: Option<String>) -> Outcome {
     }
     say(format!("\nThe project's tests now pass. Next:\n  terret show {}", result.run_id.short()));
     say(format!("  terret run {vendor} --allow shell \"your task\"    (your own account and repository)"));
+    say("  terret serve    (the web interface, with this run in it)");
+    if is_attended() && agrees("\nOpen this run in the web interface now? [Y/n] ").await {
+        say("Ctrl-C stops it.");
+        serve(harness, ServeArgs::on_free_port(), &format!("/runs/{}", result.run_id)).await?;
+    }
     Ok(status::COMPLETED)
+}
+
+/// The run's handlers for Ctrl-C and the like outlast it, so those must count as a no.
+async fn agrees(question: &str) -> bool {
+    eprint!("{question}");
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    std::thread::spawn(|| sender.send(std::io::stdin().lines().next()));
+    let Ok(mut signals) = stop_signals() else { return false };
+    tokio::select! {
+        line = answer => matches!(line, Ok(Some(Ok(line))) if ["", "y", "yes"].contains(&&*line.trim().to_lowercase())),
+        () = any(&mut signals) => false,
+    }
 }
 
 /// A harness whose vendor is the pinned CLI, installed in Terret's own directory.

@@ -64,7 +64,7 @@ pub async fn dispatch(Cli { config, command }: Cli) -> Outcome {
         Command::Image(command) => image::dispatch(&builder().open()?, command).await?,
         Command::Import { file } => setup::import(&file)?,
         Command::Project(args) => setup::project(&builder().open()?, &args)?,
-        Command::Serve(args) => serve::serve(builder().open()?, args).await?,
+        Command::Serve(args) => serve::serve(builder().open()?, args, "/").await?,
         Command::Schema { of } => setup::schema(of)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

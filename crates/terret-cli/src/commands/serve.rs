@@ -29,7 +29,14 @@ pub struct ServeArgs {
     allow_host: Vec<String>,
 }
 
-pub async fn serve(harness: Harness, args: ServeArgs) -> Result<(), Failure> {
+impl ServeArgs {
+    pub fn on_free_port() -> Self {
+        Self { port: 0, bind: Ipv4Addr::LOCALHOST.into(), allow_host: Vec::new() }
+    }
+}
+
+/// The link that it prints leads to `page`.
+pub async fn serve(harness: Harness, args: ServeArgs, page: &str) -> Result<(), Failure> {
     // Agents run as the same user, and could otherwise read the token from this process's environment or memory.
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable).map_err(io::Error::from)?;
@@ -48,7 +55,7 @@ pub async fn serve(harness: Harness, args: ServeArgs) -> Result<(), Failure> {
         );
     }
     say(if shows_token { "Terret is listening. This link signs a browser in:" } else { "Terret is listening at:" });
-    print_line(if shows_token { server.sign_in_link() } else { server.url() })?;
+    print_line(if shows_token { server.sign_in_link(page) } else { server.url() })?;
 
     let stopping = server.serve_until(any(&mut signals)).await;
     say("Stopping. Terminal sessions stay open.");

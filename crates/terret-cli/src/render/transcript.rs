@@ -127,6 +127,9 @@ impl Transcript {
                 self.line(&dim, format!("note: {}", one_line(message, 1000)))
             }
             EventBody::Note { message, .. } => self.line(&dim, format!("note: {}", printable(message))),
+            EventBody::MessageQueued { text, .. } if self.purpose != Purpose::Live => {
+                self.line(&dim, format!("> {}", printable(text)))
+            }
             EventBody::ApprovalRequested { approval_id, name, input, .. } => {
                 // In full, since a person must see all that they allow.
                 let run = self.run.short();

@@ -1,4 +1,4 @@
-//! Batches and comparisons. Their runs are stored; the server only remembers which belong together.
+//! Batches and comparisons. Their runs are stored; the state of one at work is in the process that started it.
 
 use std::{
     collections::VecDeque,
@@ -13,7 +13,7 @@ use axum::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use terret::{BatchHandle, BatchRequest, BatchState, Comparison, Error, limits};
+use terret::{BatchHandle, BatchRequest, BatchState, BatchSummary, Comparison, Error, limits};
 
 use super::Id;
 use crate::{
@@ -40,6 +40,9 @@ pub fn routes() -> Vec<Route> {
                 .named("start_comparison", "Run one task on several agents, as a batch")
                 .body::<Comparison>(),
         ),
+        Route::get("/api/cli/batches", list)
+            .named("list_batches", "List the latest batches and comparisons of every Terret process")
+            .gives_json::<BatchList>(),
         Route::get("/api/cli/batches/{id}", show)
             .named("get_batch", "Say how far a batch has come")
             .query::<View>()
@@ -52,10 +55,10 @@ pub fn routes() -> Vec<Route> {
 
 /// Oldest first.
 #[derive(Default)]
-pub struct Batches(Mutex<VecDeque<(String, Arc<BatchHandle>)>>);
+pub struct Batches(Mutex<VecDeque<Arc<BatchHandle>>>);
 
 impl Batches {
-    fn all(&self) -> std::sync::MutexGuard<'_, VecDeque<(String, Arc<BatchHandle>)>> {
+    fn all(&self) -> std::sync::MutexGuard<'_, VecDeque<Arc<BatchHandle>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -63,7 +66,7 @@ impl Batches {
     fn make_room(&self) -> Result<(), Error> {
         let mut all = self.all();
         if all.len() as u64 >= limits::SERVER_BATCHES {
-            let finished = all.iter().position(|(_, batch)| batch.inspect(|state| state.finished));
+            let finished = all.iter().position(|batch| batch.inspect(|state| state.finished));
             all.remove(finished.ok_or_else(|| {
                 Error::Busy(format!("{} batches are at work, which is the limit", limits::SERVER_BATCHES))
             })?);
@@ -72,8 +75,8 @@ impl Batches {
     }
 
     fn keep(&self, batch: BatchHandle) -> impl IntoResponse + use<> {
-        let batch_id = format!("cli-batch-{}", uuid::Uuid::new_v4());
-        self.all().push_back((batch_id.clone(), Arc::new(batch)));
+        let batch_id = batch.id().to_owned();
+        self.all().push_back(Arc::new(batch));
         (
             StatusCode::ACCEPTED,
             [(header::LOCATION, format!("/api/cli/batches/{batch_id}"))],
@@ -82,12 +85,12 @@ impl Batches {
     }
 
     fn find(&self, id: &str) -> Result<Arc<BatchHandle>, Error> {
-        let found = self.all().iter().find(|(known, _)| known == id).map(|(_, batch)| batch.clone());
+        let found = self.all().iter().rfind(|batch| batch.id() == id).cloned();
         found.ok_or_else(|| Error::NotFound("batch not found".into()))
     }
 
     pub fn cancel_all(&self) {
-        self.all().iter().for_each(|(_, batch)| batch.cancel());
+        self.all().iter().for_each(|batch| batch.cancel());
     }
 }
 
@@ -102,6 +105,16 @@ struct View {
     /// Answer only when the batch has ended.
     #[serde(deserialize_with = "parsed")]
     wait: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct BatchList {
+    /// Newest first.
+    batches: Vec<BatchSummary>,
+}
+
+async fn list(State(app): AppState) -> Reply<Json<BatchList>> {
+    Ok(Json(BatchList { batches: app.harness.batches(limits::SERVER_BATCHES as u32).await? }))
 }
 
 async fn start(State(app): AppState, Body(batch): Body<BatchRequest>) -> Reply<impl IntoResponse> {
@@ -120,6 +133,8 @@ async fn show(State(app): AppState, Path(Id { id }): Path<Id>, Query(view): Quer
 }
 
 async fn cancel(State(app): AppState, Path(Id { id }): Path<Id>) -> Reply<StatusCode> {
-    app.batches.find(&id)?.cancel();
+    app.batches.find(&id)?;
+    // A named batch may have been started more than once.
+    app.batches.all().iter().filter(|batch| batch.id() == id).for_each(|batch| batch.cancel());
     Ok(StatusCode::ACCEPTED)
 }

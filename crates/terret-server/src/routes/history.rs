@@ -60,6 +60,12 @@ struct Selection {
     /// Only runs with this status or finish reason.
     #[schemars(with = "String", skip_serializing_if = "is_default", extend("enum" = RunFilter::STATES))]
     status: Option<String>,
+    /// Only runs of this batch or comparison.
+    #[schemars(with = "String", skip_serializing_if = "is_default")]
+    batch: Option<String>,
+    /// Only runs that have this text in their id, prompt, model, directory or task id.
+    #[schemars(with = "String", skip_serializing_if = "is_default")]
+    search: Option<String>,
     /// `interactive` lists terminal sessions in place of runs.
     mode: Mode,
     /// Leave `final_text` and `tool_calls` empty, which is much quicker.
@@ -70,21 +76,21 @@ struct Selection {
 impl Default for Selection {
     fn default() -> Self {
         let RunFilter { limit, mode, .. } = RunFilter::default();
-        Self { limit, before: None, vendor: None, status: None, mode, brief: false }
+        Self { limit, before: None, vendor: None, status: None, batch: None, search: None, mode, brief: false }
     }
 }
 
 impl Selection {
     /// It asks for one run more, which shows whether there is a further page.
     fn into_filter(self) -> Result<RunFilter, Refusal> {
-        let Self { limit, before, vendor, status: state, mode, .. } = self;
+        let Self { limit, before, vendor, status: state, mode, batch, search, .. } = self;
         if !(1..=limits::PAGE_RUNS).contains(&limit.into()) {
             return Err(Refusal::new("limit", format!("it must be from 1 to {}", limits::PAGE_RUNS)));
         }
         if let Some(state) = state.as_deref().filter(|state| !RunFilter::STATES.contains(state)) {
             return Err(Refusal::new("status", format!("unknown value `{state}`")).suggest(state, RunFilter::STATES));
         }
-        Ok(RunFilter { limit: limit + 1, before, vendor, state, mode })
+        Ok(RunFilter { limit: limit + 1, before, vendor, state, mode, batch, search })
     }
 }
 

@@ -4,9 +4,11 @@ pub mod batches;
 mod controls;
 mod events;
 mod history;
+mod overview;
 mod patches;
 mod service;
 mod sessions;
+mod socket;
 mod start;
 mod terminal;
 
@@ -41,6 +43,7 @@ fn table() -> Vec<Route> {
         start::routes,
         history::routes,
         events::routes,
+        overview::routes,
         controls::routes,
         patches::routes,
         batches::routes,

@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use axum::{Json, extract::State, http::StatusCode};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use terret::{VendorInfo, limits};
 
 use crate::{
     AppState,
+    extract::{Query, parsed},
     guard::Credential,
     openapi,
     problem::Reply,
@@ -33,6 +34,7 @@ pub fn routes() -> Vec<Route> {
             .gives_json::<VendorNames>(),
         Route::get("/api/cli/vendors/details", inspect_vendors)
             .named("inspect_vendors", "Say of each vendor whether it is installed, and what it can enforce")
+            .query::<Depth>()
             .gives_json::<VendorDetails>(),
     ]
 }
@@ -66,8 +68,19 @@ async fn list_vendors(State(app): AppState) -> Json<VendorNames> {
 #[derive(Serialize, JsonSchema)]
 struct VendorDetails {
     vendors: Vec<VendorInfo>,
+    /// The server's own, from which a request's relative paths start.
+    directory: String,
 }
 
-async fn inspect_vendors(State(app): AppState) -> Reply<Json<VendorDetails>> {
-    Ok(Json(VendorDetails { vendors: app.harness.vendors().await? }))
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Depth {
+    /// Leave `version` null, which is much quicker.
+    #[serde(deserialize_with = "parsed")]
+    brief: bool,
+}
+
+async fn inspect_vendors(State(app): AppState, Query(Depth { brief }): Query<Depth>) -> Reply<Json<VendorDetails>> {
+    let vendors = if brief { app.harness.vendors_without_versions()? } else { app.harness.vendors().await? };
+    Ok(Json(VendorDetails { vendors, directory: std::env::current_dir().unwrap_or_default().display().to_string() }))
 }

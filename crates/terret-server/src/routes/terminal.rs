@@ -1,13 +1,11 @@
 //! A session's terminal over a WebSocket. Each direction moves only as fast as its reader, and never waits for the other.
 
-use std::time::Duration;
-
 use axum::{
     Extension,
     body::Bytes,
     extract::{
         State,
-        ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code, rejection::WebSocketUpgradeRejection},
+        ws::{Message, WebSocket, close_code},
     },
     http::StatusCode,
     response::Response,
@@ -22,19 +20,22 @@ use serde_json::json;
 use terret::{Attachment, Error, Input, Session, limits};
 use tokio::time::timeout;
 
-use super::{HEARTBEAT, sessions::NamedSession};
+use super::{
+    HEARTBEAT,
+    sessions::NamedSession,
+    socket::{Upgrade, close},
+};
 use crate::{
     App, AppState,
     connections::Connection,
     extract::{Query, parsed},
     guard::Credential,
-    problem::{Problem, Reply},
+    problem::Reply,
     route::{Content, Route},
 };
 
 /// atomr's clients count on no more than this.
 const FRAME_BYTES: usize = 4096;
-const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -79,12 +80,9 @@ async fn open(
     State(app): AppState,
     Extension(connection): Extension<Connection>,
     Query(Opening { cols, rows, .. }): Query<Opening>,
-    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+    Upgrade(upgrade): Upgrade,
     session: Reply<NamedSession>,
 ) -> Reply<Response> {
-    let upgrade = upgrade.map_err(|rejection| Problem::new(StatusCode::BAD_REQUEST, rejection.body_text()))?;
-    let most = limits::BODY_BYTES as usize;
-    let upgrade = upgrade.read_buffer_size(FRAME_BYTES).max_frame_size(most).max_message_size(most);
     // A browser shows its page why a WebSocket closed, but not why it failed to open.
     Ok(upgrade.on_upgrade(async move |socket| {
         let _counted = connection;
@@ -156,15 +154,4 @@ async fn type_keys(client: &mut SplitStream<WebSocket>, input: &Input) -> Result
         };
     }
     Ok(())
-}
-
-async fn close(mut socket: WebSocket, code: u16, reason: &str) {
-    // A close frame holds 123 bytes of text.
-    let reason = reason[..reason.floor_char_boundary(123)].into();
-    let handshake = async {
-        let _ = socket.send(Message::Close(Some(CloseFrame { code, reason }))).await;
-        // Closing with input unread would reset the connection, and lose the last output.
-        while let Some(Ok(_)) = socket.recv().await {}
-    };
-    let _ = timeout(CLOSE_DEADLINE, handshake).await;
 }

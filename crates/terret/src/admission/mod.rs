@@ -43,7 +43,13 @@ const TITLE_CHARACTERS: usize = 120;
 
 impl Admitted {
     /// The row to store, and the result so far.
-    pub fn record(&self, home: &Home, owner: &str, once: Option<String>) -> Result<(NewRun, RunResult)> {
+    pub fn record(
+        &self,
+        home: &Home,
+        owner: &str,
+        once: Option<String>,
+        batch: Option<String>,
+    ) -> Result<(NewRun, RunResult)> {
         let Self { job, rehearsal, mask, carry, .. } = self;
         let request = &job.request;
         let mut title = request.prompt.trim_start().lines().next().unwrap_or_default().to_owned();
@@ -59,6 +65,7 @@ impl Admitted {
             rehearsed: rehearsal.is_some(),
             workdir: carry.worktree.as_ref().map_or_else(|| request.workdir.clone(), |worktree| worktree.workdir(home)),
             title: title.chars().take(TITLE_CHARACTERS).collect(),
+            batch_id: batch.clone(),
             task_id: request.task_id.clone(),
             metadata,
             ..RunResult::default()
@@ -73,6 +80,7 @@ impl Admitted {
             summary: Summary::new(&mut result, carry)?,
             request: secrets::stored_request(request, mask)?,
             once,
+            batch,
         };
         Ok((new_run, result))
     }

@@ -28,6 +28,7 @@ pub struct BatchHandle {
 
 /// What a batch's tasks share.
 struct Progress {
+    id: String,
     harness: Harness,
     budget: terret_protocol::Budget,
     state: watch::Sender<BatchState>,
@@ -47,6 +48,7 @@ impl Harness {
         admission::check_numbers(&Request { budget, ..Request::default() })?;
         let name = name.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         let batch = Arc::new(Progress {
+            id: format!("cli-batch-{}", uuid::Uuid::from_u128(digest(&name))),
             harness: self.clone(),
             budget,
             state: watch::Sender::new(BatchState { runs: vec![None; tasks.len()], ..BatchState::default() }),
@@ -196,6 +198,11 @@ impl Progress {
 }
 
 impl BatchHandle {
+    /// The `batch_id` of its runs. Each start under one name has the same.
+    pub fn id(&self) -> &str {
+        &self.batch.id
+    }
+
     /// The next task to end, by its index, with its run. Tasks that an earlier start finished come too.
     /// Dropping the future loses nothing.
     pub async fn next(&self) -> Result<Option<(usize, Run)>> {

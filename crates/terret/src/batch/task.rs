@@ -6,7 +6,7 @@ use terret_protocol::{Budget, ErrorKind, EventBody, FinishReason, Request, RunEr
 use terret_vendors::dialect::classify;
 
 use super::Progress;
-use crate::{Result, Run, lock, store::Stored};
+use crate::{Result, Run, harness::Origin, lock, store::Stored};
 
 /// Further tries of a task that a rate limit ended, in one start of its batch.
 const RETRIES: u32 = 3;
@@ -81,7 +81,8 @@ impl Progress {
         }
         while retries <= RETRIES && self.await_turn(task.vendor.as_str()).await {
             let once = key_of_try(key, number);
-            let run = match self.harness.start_under(Some(once.clone()), None, self.bounded(task.clone())).await {
+            let origin = Origin { once: Some(once.clone()), lineage: None, batch: Some(self.id.clone()) };
+            let run = match self.harness.start_under(origin, self.bounded(task.clone())).await {
                 Ok(handle) => handle.detach(),
                 Err(error) => self.harness.reach(self.harness.shared.store.started_under(&once)?.ok_or(error)?.0),
             };

@@ -221,7 +221,8 @@ impl Tools {
             request.budget.max_money_micro_usd = allowance;
             request.metadata.insert("parent_run_id".into(), json!(lineage.parent_id));
         }
-        let run = self.0.harness.start_under(None, self.0.lineage.clone(), request).await?.detach();
+        let origin = crate::harness::Origin { lineage: self.0.lineage.clone(), ..Default::default() };
+        let run = self.0.harness.start_under(origin, request).await?.detach();
         lock(&self.0.started).insert(run.id().clone(), 0);
         // A grant for every directory is the server's, which many clients share.
         *lock(&self.0.latest) = self.grant().directory.map(|_| run.id().clone());

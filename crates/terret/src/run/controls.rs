@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use terret_protocol::{Refusal, limits};
+use terret_protocol::{EventBody, Refusal, limits};
 use terret_vendors::Capability;
 use tokio::time::Instant;
 
@@ -72,6 +72,12 @@ impl Driver {
                 "{} messages are already waiting, which is the limit",
                 limits::QUEUED_MESSAGES
             )));
+        }
+        let queued = EventBody::MessageQueued { turn: self.messages_accepted + 1, text: text.clone() };
+        if self.journal.tally.seq == 0 {
+            self.opening.push(queued)
+        } else {
+            self.journal.record(queued)
         }
         self.inbox.push_back(text);
         self.messages_accepted += 1;

@@ -69,7 +69,10 @@ impl Journal {
         let piece = match &mut event {
             EventBody::AssistantTextDelta { text } => Some((&mut self.reply, text)),
             EventBody::ReasoningDelta { text } => Some((&mut self.reasoning, text)),
-            EventBody::Note { .. } | EventBody::RawVendorEvent { .. } | EventBody::Usage(_) => None,
+            EventBody::Note { .. }
+            | EventBody::MessageQueued { .. }
+            | EventBody::RawVendorEvent { .. }
+            | EventBody::Usage(_) => None,
             _ => {
                 self.end_text();
                 None

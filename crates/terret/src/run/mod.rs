@@ -32,7 +32,7 @@ use crate::{
     admission::Admitted,
     control::{Envelope, Link},
     enclosure::Enclosure,
-    harness::Shared,
+    harness::{Origin, Shared},
     home::{Scratch, write_private_file},
     lock,
     mcp::{Delegation, Lineage},
@@ -64,8 +64,8 @@ struct Driver {
     cli: Option<Box<Cli>>,
     place: Option<Arc<dyn Place>>,
     enclosure: Option<Arc<Enclosure>>,
-    /// What the user should know about that.
-    note: Option<String>,
+    /// Events that wait for `run_started`, which must be the first.
+    opening: Vec<EventBody>,
     private_dir: Option<Scratch>,
     lineage: Option<Lineage>,
     delegation: Option<Delegation>,
@@ -94,11 +94,10 @@ struct Driver {
 pub(crate) async fn start(
     shared: Arc<Shared>,
     admitted: Admitted,
-    once: Option<String>,
-    lineage: Option<Lineage>,
+    Origin { once, lineage, batch }: Origin,
     place: OwnedSemaphorePermit,
 ) -> Result<RunHandle> {
-    let (new_run, result) = admitted.record(&shared.home, &shared.owner, once)?;
+    let (new_run, result) = admitted.record(&shared.home, &shared.owner, once, batch)?;
     let Admitted { mut job, isolator, rehearsal, validator, mask, carry, enclosure, note, .. } = admitted;
     let key = shared.store.writer.transact(move |connection| insert_run(connection, &new_run)).await?;
 
@@ -129,7 +128,7 @@ pub(crate) async fn start(
         cli: None,
         place: None,
         enclosure,
-        note,
+        opening: Vec::from_iter(note.map(EventBody::note)),
         private_dir: None,
         inbox,
         stays_open,
@@ -192,9 +191,9 @@ impl Driver {
         self.spending.start_clock(request.budget.wall_clock);
         let (vendor, model) = (request.vendor.clone(), request.model.clone());
         self.journal.record(EventBody::RunStarted { vendor, model, session_id: self.job.session.clone() });
+        std::mem::take(&mut self.opening).into_iter().for_each(|event| self.journal.record(event));
         self.journal.flush().await;
         let is_new_worktree = self.enter_worktree().await?;
-        self.note.take().into_iter().for_each(|note| self.journal.note(note));
         self.enter_place().await?;
         self.set_up(is_new_worktree).await?;
         self.start_rehearsal().await?;

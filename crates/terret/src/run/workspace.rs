@@ -135,8 +135,8 @@ impl Driver {
     /// Waits for other work while no CLI runs, and still heeds controls and the time limit.
     pub(super) async fn attend<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Stop> {
         let mut work = std::pin::pin!(work);
-        self.journal.flush().await;
         loop {
+            self.journal.flush().await;
             self.check()?;
             let deadline = self.spending.deadline;
             tokio::select! {

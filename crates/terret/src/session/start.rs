@@ -57,7 +57,7 @@ fn check(request: &Request) -> Result<(), Refusal> {
 
 async fn start(harness: Harness, admitted: Admitted) -> Result<Session> {
     let (shared, id) = (&harness.shared, admitted.job.run_id.clone());
-    let (new_run, ..) = admitted.record(&shared.home, OWNER, None)?;
+    let (new_run, ..) = admitted.record(&shared.home, OWNER, None, None)?;
     let directory = shared.home.session(&id);
     create_private_dir(&directory)?;
     // Until tmux is up, anyone else would take the session for dead.

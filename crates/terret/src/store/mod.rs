@@ -2,10 +2,11 @@
 
 mod read;
 mod records;
+mod survey;
 mod writer;
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard},
     time::Duration,
 };
@@ -17,6 +18,7 @@ pub use self::read::RunFilter;
 pub(crate) use self::{
     read::{Stored, batches_of, last_seq},
     records::{Carry, Entry, NewRun, Rehearsed, Summary, amend_result, delete_runs, insert_run},
+    survey::Mark,
     writer::{Progress, Writer},
 };
 use crate::{
@@ -29,6 +31,7 @@ const SCHEMA_VERSION: i32 = 1;
 const BUSY_TRIES: i32 = 30_000;
 
 pub(crate) struct Store {
+    path: PathBuf,
     reader: Mutex<Connection>,
     pub writer: Writer,
     /// Signals each commit of this process and, once it watches, of the others.
@@ -44,7 +47,12 @@ impl Store {
         };
         let reader = open_current(&path).map_err(in_file)?;
         let changed = watch::Sender::new(());
-        Ok(Self { reader: Mutex::new(reader), writer: Writer::new(home.clone(), owner, changed.clone()), changed })
+        Ok(Self {
+            path,
+            reader: Mutex::new(reader),
+            writer: Writer::new(home.clone(), owner, changed.clone()),
+            changed,
+        })
     }
 
     fn reader(&self) -> MutexGuard<'_, Connection> {

@@ -9,6 +9,8 @@ use crate::{Batch, Error, Result, tally::ToolCalls};
 /// A reader holds about this much of a run at once.
 const PAGE_BYTES: usize = 128 * 1024;
 const RUN_COLUMNS: &str = "SELECT key, owner, isolation, summary, carry FROM runs";
+const SEARCH: &str = "instr(lower(concat_ws(char(10), summary ->> 'run_id', summary ->> 'model', summary ->> 'task_id',
+    (SELECT concat_ws(char(10), request ->> 'workdir', request ->> 'prompt') FROM requests WHERE run = key))), lower(?))";
 const BATCH_COLUMNS: &str = "SELECT position, first_seq, last_seq, events FROM batches";
 
 /// Which runs to list. They come newest first.
@@ -21,6 +23,10 @@ pub struct RunFilter {
     /// A status or a finish reason.
     pub state: Option<String>,
     pub mode: Mode,
+    /// Only runs of this batch or comparison.
+    pub batch: Option<String>,
+    /// Only runs that have this text in their id, prompt, model, directory or task id, in any ASCII case.
+    pub search: Option<String>,
 }
 
 impl RunFilter {
@@ -40,7 +46,7 @@ impl RunFilter {
 
 impl Default for RunFilter {
     fn default() -> Self {
-        Self { limit: 50, before: None, vendor: None, state: None, mode: Mode::Headless }
+        Self { limit: 50, before: None, vendor: None, state: None, mode: Mode::Headless, batch: None, search: None }
     }
 }
 
@@ -70,7 +76,7 @@ impl Stored {
         Ok(Self { key: row.get(0)?, owner: row.get(1)?, isolation: row.get(2)?, result, carry })
     }
 
-    fn select(connection: &Connection, condition: &str, params: impl Params) -> Result<Vec<Self>> {
+    pub(super) fn select(connection: &Connection, condition: &str, params: impl Params) -> Result<Vec<Self>> {
         let mut query = connection.prepare_cached(&format!("{RUN_COLUMNS} WHERE {condition}"))?;
         query.query_and_then(params, Self::from_row)?.collect()
     }
@@ -146,7 +152,7 @@ impl Store {
         query.query_and_then([format!("$.{kind}.first_run")], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
     }
 
-    pub fn list(&self, filter: &RunFilter) -> Result<Vec<Stored>> {
+    pub async fn list(&self, filter: &RunFilter) -> Result<Vec<Stored>> {
         let before = filter.before.as_deref().map(|name| self.find(name)).transpose()?;
         let state = match filter.state.as_deref() {
             Some("finished") => ("owner IS ?", Some(Sql::Null)),
@@ -156,12 +162,16 @@ impl Store {
             ("mode = ?", Some(wire_name(filter.mode).into())),
             ("key < ?", before.map(|run| run.key.into())),
             ("vendor = ?", filter.vendor.clone().map(Sql::from)),
+            ("batch = ?", filter.batch.clone().map(Sql::from)),
             state,
+            (SEARCH, filter.search.clone().map(Sql::from)),
         ];
         let (tests, values): (Vec<&str>, Vec<Sql>) =
             tests.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
         let condition = format!("{} ORDER BY key DESC LIMIT {}", tests.join(" AND "), filter.limit);
-        Stored::select(&self.reader(), &condition, rusqlite::params_from_iter(values))
+        let select =
+            move |connection: &Connection| Stored::select(connection, &condition, rusqlite::params_from_iter(values));
+        if filter.search.is_some() { self.scan(select).await } else { select(&self.reader()) }
     }
 
     pub fn request(&self, key: i64) -> Result<Request> {

@@ -67,6 +67,7 @@ pub(crate) struct NewRun {
     pub summary: Summary,
     pub request: String,
     pub once: Option<String>,
+    pub batch: Option<String>,
 }
 
 /// Returns the run's key.
@@ -83,10 +84,22 @@ pub(crate) fn insert_run(connection: &Connection, run: &NewRun) -> Result<i64> {
     let (id, mode, started) = (run.id.random_part(), wire_name(run.mode), run.started_at.as_millisecond());
     let key = connection
         .prepare_cached(
-            "INSERT INTO runs (id, mode, vendor, isolation, started_ms, owner, state, session, summary, carry)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, mode, vendor, isolation, started_ms, batch, owner, state, session, summary, carry)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
-        .insert(params![id, mode, run.vendor, run.isolation, started, run.owner, state, session, result, carry])?;
+        .insert(params![
+            id,
+            mode,
+            run.vendor,
+            run.isolation,
+            started,
+            run.batch,
+            run.owner,
+            state,
+            session,
+            result,
+            carry
+        ])?;
     connection.prepare_cached("INSERT INTO requests VALUES (?, ?, ?)")?.execute(params![key, run.once, run.request])?;
     Ok(key)
 }

@@ -6,6 +6,8 @@ CREATE TABLE runs (
     vendor TEXT NOT NULL,
     isolation TEXT NOT NULL,
     started_ms INTEGER NOT NULL,
+    -- The id of the batch or comparison that started it.
+    batch TEXT,
     -- The process that runs it, until it has ended.
     owner TEXT,
     -- A status, or once finished the finish reason.
@@ -18,6 +20,7 @@ CREATE TABLE runs (
 ) STRICT;
 CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL;
 CREATE INDEX runs_by_session ON runs (session) WHERE session IS NOT NULL;
+CREATE INDEX runs_by_batch ON runs (batch) WHERE batch IS NOT NULL;
 CREATE INDEX runs_by_vendor ON runs (vendor);
 CREATE INDEX runs_by_state ON runs (state);
 

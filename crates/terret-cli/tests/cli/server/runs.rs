@@ -135,11 +135,13 @@ fn vendors_and_plans_start_nothing() {
 fn other_paths_give_the_page_and_other_methods_an_error() {
     let world = World::new();
     let served = Served::start(&world);
-    let open = |path| served.send_bare("GET", path, &[], ());
+    let open = |path: &str| served.send_bare("GET", path, &[], ());
     assert_eq!(open("/healthz").text(200), "ok");
     assert!(open("/").header("content-security-policy").starts_with("default-src 'none'; script-src 'self';"));
-    assert!(open("/runs/anything").text(200).contains(r#"src="/page.js""#));
-    assert!(open("/page.js").header("content-type").starts_with("text/javascript"));
+    let page = open("/runs/anything").text(200);
+    let script = page.split('"').find(|word| word.starts_with("/assets/") && word.ends_with(".js")).unwrap();
+    assert!(open(script).header("content-type").starts_with("text/javascript"));
+    open("/assets/absent.js").problem(404, "", "reload");
     served.get("/api/cli/nothing").problem(404, "", "/api/openapi.json");
     served.get("/api/cli/runs/%ff").problem(400, "", "UTF-8");
     let wrong = served.send("DELETE", RUNS, &[], ());

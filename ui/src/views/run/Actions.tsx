@@ -1,0 +1,77 @@
+import type { JSX } from "preact";
+import { api } from "../../api/client";
+import type { Run, Vendor } from "../../api/types";
+import { isSession } from "../../lib/format";
+import type { Action } from "../../lib/hooks";
+import { navigate } from "../../lib/router";
+import type { OpenRun } from "./useRun";
+
+export function Apply({
+  run,
+  action,
+  onApplied,
+}: {
+  run: Run;
+  action: Action;
+  onApplied: () => void;
+}): JSX.Element | null {
+  if (!run.changes?.files[0]) return null;
+  const apply = () => action.perform(() => api.steer(run.run_id, "apply").then(onApplied));
+  return (
+    <button type="button" class="primary" disabled={run.changes.applied || action.isBusy} onClick={apply}>
+      {run.changes.applied ? "Applied" : "Apply"}
+    </button>
+  );
+}
+
+/** A conversation has one live run at a time, so this one ends first. */
+async function takeOver({ run, request, transcript }: OpenRun): Promise<void> {
+  if (run.status !== "finished") {
+    if (transcript.isInTurn && !confirm("This cancels the turn under way. Go on in a terminal?")) return;
+    await api.steer(run.run_id, transcript.isInTurn ? "cancel" : "close");
+    await api.ended(run.run_id);
+  }
+  navigate(`/terminals/${(await api.startSession({ resume: run.run_id, env: request.env })).id}`);
+}
+
+interface Props {
+  open: OpenRun;
+  vendor?: Vendor;
+  action: Action;
+  reload: () => void;
+}
+
+export function Actions({ open, vendor, action, reload }: Props): JSX.Element {
+  const { run, request, transcript } = open;
+  const button = (label: string, work: () => Promise<unknown>, tone?: string) => (
+    <button type="button" class={tone} disabled={action.isBusy} onClick={() => action.perform(work)}>
+      {label}
+    </button>
+  );
+  if (isSession(run)) {
+    return (
+      <a class="button" href={`/terminals/${run.run_id}`}>
+        Open the terminal
+      </a>
+    );
+  }
+  const isLive = run.status !== "finished";
+  const canTakeOver = run.vendor_session_id && vendor?.has_terminal && request.isolation?.kind !== "kubernetes";
+  return (
+    <div class="row">
+      {canTakeOver && button("Take over in a terminal", () => takeOver(open))}
+      {isLive &&
+        request.conversation &&
+        transcript.isInTurn &&
+        button("Interrupt", () => api.steer(run.run_id, "interrupt"))}
+      {isLive && request.conversation && !transcript.isInTurn && button("Finish", () => api.steer(run.run_id, "close"))}
+      {isLive && button("Cancel", () => api.steer(run.run_id, "cancel"), "danger")}
+      {!isLive && (
+        <a class="button" href={`/new?from=${run.run_id}`}>
+          Run again
+        </a>
+      )}
+      <Apply run={run} action={action} onApplied={reload} />
+    </div>
+  );
+}
