@@ -1,7 +1,6 @@
 """A batch of trivial tasks, and a worktree of a large repository."""
 
 import json
-import subprocess
 
 from lab import TERRET, Cost, median_cost, new_lab, report, require
 
@@ -26,10 +25,7 @@ def main() -> None:
     )
     with new_lab() as lab:
         lab.write("config.toml", CONFIG)
-        for number in range(FILES):
-            lab.write(f"work/{number % 200}/{number}.txt", f"line {number}\n" * 200)
-        commit = "git init -q; git add .; git -c user.name=B -c user.email=b@example.com -c gc.auto=0 commit -qm all"
-        subprocess.run(["sh", "-ec", commit], cwd=lab.work, env=lab.env, check=True)
+        lab.commit_files(FILES)
         copy = median_cost(3, lambda: lab.measure(TERRET, "run", "echo", "Go.", "--worktree")[0])
         linked = median_cost(3, lambda: lab.measure("sh", "-c", 'git worktree add -q --detach "$(mktemp -dp ..)"')[0])
         work = f"A trivial run in a worktree of {FILES:,} files, with its patch"

@@ -45,6 +45,13 @@ class Lab:
         path.chmod(0o700)
         return path
 
+    def commit_files(self, count: int) -> None:
+        """Makes the working directory a repository of this many files of about 2 KB."""
+        for number in range(count):
+            self.write(f"work/{number % 200}/{number}.txt", f"line {number}\n" * 200)
+        commit = "git init -q; git add .; git -c user.name=B -c user.email=b@example.com -c gc.auto=0 commit -qm all"
+        subprocess.run(["sh", "-ec", commit], cwd=self.work, env=self.env, check=True)
+
     @contextmanager
     def started(self, *argv: str) -> Iterator["subprocess.Popen[bytes]"]:
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL

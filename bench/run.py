@@ -7,7 +7,7 @@ import sys
 
 from lab import PEERS, ROOT, report
 
-BENCHMARKS = ["streams", "server", "real_clis", "python_api", "batches"]
+BENCHMARKS = ["streams", "server", "real_clis", "python_api", "batches", "containers"]
 PEER_SDK = "claude-agent-sdk==0.2.205"
 
 

@@ -80,11 +80,12 @@ test("no view has a serious fault of accessibility, or spills out of a phone", a
   const id = await world.start({ ...task, approvals: "ask", worktree: true });
   await world.open(page, `/runs/${id}`);
   await button(page, "Allow").click();
-  await page.locator("summary", { hasText: "Edit" }).click();
+  await expect(page.locator("summary", { hasText: "Edit" })).toBeVisible();
   await inspect(page, "approval", "Allow Bash?");
   await visit("runs", "/", "Needs approval");
   await world.open(page, `/runs/${id}`);
   await button(page, "Allow").click();
+  await page.locator("summary", { hasText: "Edit" }).click();
   await inspect(page, "run", "1 file changed");
   await visit("changes", `/runs/${id}?tab=changes`, "stats.py");
   await visit("details", `/runs/${id}?tab=details`, "Cache read");

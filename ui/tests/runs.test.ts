@@ -141,7 +141,7 @@ test("the list is live, filters and searches, and a waiting run raises a notific
   });
   await world.open(page);
   await expect(page.getByText("No runs yet")).toBeVisible();
-  world.run("sh", "true first\n# a needle");
+  world.run("sh", "echo first\n# a needle");
   world.run("sh", "false second");
   await world.start({ prompt: "third", approvals: "ask", rehearse: world.script("run = 'python3 -c 1'") });
   const titles = page.locator("a.run-row .title");
@@ -150,9 +150,9 @@ test("the list is live, filters and searches, and a waiting run raises a notific
   expect(await page.evaluate(() => window.raised)).toEqual(["claude needs an approval: third"]);
 
   await page.getByLabel("Vendor").selectOption("sh");
-  await expect(titles).toHaveText(["false second", "true first"]);
+  await expect(titles).toHaveText(["false second", "echo first"]);
   await page.getByLabel("Search").fill("NEEDLE");
-  await expect(titles).toHaveText(["true first"]);
+  await expect(titles).toHaveText(["echo first"]);
   await page.reload();
   await page.getByLabel("Status").selectOption("Failed");
   await page.getByRole("link", { name: "Clear the filters" }).click();

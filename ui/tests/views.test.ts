@@ -6,7 +6,7 @@ test("terminals fit, live in tabs, reconnect, and leave a last screen and a reco
   const screen = page.locator(".xterm-rows");
   const open = async () => {
     await world.open(page, "/new?kind=terminal");
-    await page.getByRole("radio", { name: "sh sh" }).check();
+    await page.getByRole("radio", { name: "sh", exact: true }).check();
     await button(page, "Open the terminal").click();
     await expect(screen).toContainText(/[#$]/);
   };
@@ -60,12 +60,12 @@ test("a comparison stands side by side, and a batch of another process is listed
   await expect(button(page, "Applied")).toBeVisible();
   expect(world.read("added")).toContain("new line");
 
-  const tasks = Array.from({ length: 20 }, (_, number) => JSON.stringify({ prompt: `true ${number}` }));
+  const tasks = Array.from({ length: 20 }, (_, number) => JSON.stringify({ prompt: `echo ${number}` }));
   world.terret("batch", world.file("tasks.jsonl", tasks.join("\n")), "--vendor", "sh", "-j", "1");
   await page.getByRole("link", { name: "Batches" }).click();
   await expect(page.locator("tbody .badge")).toHaveText(["20 of 20 completed", "2 of 2 completed"]);
-  await page.getByRole("link", { name: "true 0" }).click();
-  await expect(page.locator("a.run-row .title").first()).toHaveText("true 19");
+  await page.getByRole("link", { name: "echo 0" }).click();
+  await expect(page.locator("a.run-row .title").first()).toHaveText("echo 19");
 
   const { batch_id } = await world.post("/batches", {
     tasks: [{ vendor: "sh", workdir: world.work, prompt: "sleep 600" }],

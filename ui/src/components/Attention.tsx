@@ -35,7 +35,7 @@ export function Attention(): JSX.Element {
       {permission === "default" && (
         <button
           type="button"
-          class="plain"
+          class="plain wide-only"
           title="Be notified when a run needs an approval"
           onClick={() => Notification.requestPermission().then(setPermission)}
         >

@@ -19,12 +19,14 @@ function withCode(message: string): ComponentChildren {
     .map((part, index) => (index % 2 ? <code key={part}>{part}</code> : part));
 }
 
+/** With an `id` it stands at its field, and need not name that. */
 export function Failure({ error, id }: { error?: Error; id?: string }): JSX.Element | null {
   if (!error) return null;
-  const hint = error instanceof Problem ? error.detail.hint : undefined;
+  const { hint, field } = error instanceof Problem ? error.detail : {};
+  const message = id && field ? error.message.replace(`${field}: `, "") : error.message;
   return (
     <p class="failure" role="alert" id={id}>
-      {withCode(hint ? `${error.message}; ${hint}` : error.message)}
+      {withCode(hint ? `${message}; ${hint}` : message)}
     </p>
   );
 }

@@ -65,10 +65,15 @@ export function VirtualList({ label, count, estimate, row, follows, onEnd, scrol
     lastTop.current = box.scrollTop;
   }
 
+  /** What the reader unfolds must stay in sight. */
+  function noteClick({ target }: Event): void {
+    if ((target as Element).closest("details:not([open])")) setFollowing(false);
+  }
+
   return (
     <div class={`virtual ${rest.class ?? ""}`}>
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it */}
-      <section ref={element} aria-label={label} tabIndex={0} onScroll={noteScroll}>
+      <section ref={element} aria-label={label} tabIndex={0} onScroll={noteScroll} onClickCapture={noteClick}>
         <div style={{ height: `${list.getTotalSize()}px` }}>
           <div style={{ transform: `translateY(${rows[0]?.start ?? 0}px)` }}>
             {rows.map(({ index }) => (

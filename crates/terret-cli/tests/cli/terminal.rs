@@ -79,3 +79,17 @@ fn w3_terminal_escapes_are_shown_as_text() {
     assert_eq!(terminal.await_text("exit status").matches("kept␛[2J␛]0;title␇␍over").count(), 3);
     assert_ne!(terminal.tmux("display -p '#{pane_title}'").trim(), "title");
 }
+
+#[test]
+fn the_demo_offers_the_web_interface_with_its_run() {
+    let world = World::new();
+    let terminal = Terminal::run(&world, "trap : INT; terret demo");
+    terminal.await_text("Open this run in the web interface now?");
+    terminal.tmux("send-keys Enter");
+    let screen = terminal.await_text("#token=");
+    let link = screen.lines().find(|line| line.contains("#token=")).unwrap();
+    assert!(link.contains(&format!("/runs/{}#", world.await_run(|_| true))), "{link}");
+    assert_eq!(ureq::get(link).call().unwrap().status(), 200);
+    terminal.tmux("send-keys C-c");
+    terminal.await_text("exit status 0");
+}

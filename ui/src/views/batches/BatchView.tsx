@@ -17,6 +17,9 @@ import { Progress } from "./BatchList";
 /** More runs than this are only listed. */
 const MOST_COLUMNS = 12;
 
+const contenderOf = ({ metadata: { contender } }: Run): string =>
+  typeof contender === "string" ? printable(contender) : "";
+
 export function BatchView({ id }: { id: string }): JSX.Element {
   const live = { concerns: (run: Run) => run.batch_id === id, pace: 1000 };
   const runs = useRuns({ batch: id });
@@ -26,7 +29,8 @@ export function BatchView({ id }: { id: string }): JSX.Element {
   const [wantsList, setWantsList] = useState(false);
   const action = useAction();
   if (!runs.data) return <Waiting on={runs} what="this batch" />;
-  const inOrder = runs.data.toReversed();
+  // Contenders start at once, in no fixed order.
+  const inOrder = runs.data.toReversed().sort((one, other) => contenderOf(one).localeCompare(contenderOf(other)));
   const first = inOrder[0];
   if (!first) {
     return (
@@ -87,8 +91,8 @@ function Contender({ listed }: { listed: Run }): JSX.Element {
   const run = (listed.status === "finished" && whole.data) || listed;
   const now = useNow(run.status === "running");
   const action = useAction();
-  const { changes, verification, error, final_text: reply, metadata } = run;
-  const name = typeof metadata.contender === "string" ? printable(metadata.contender) : titleOf(run);
+  const { changes, verification, error, final_text: reply } = run;
+  const name = contenderOf(run) || titleOf(run);
   const figures = [
     ["Time", duration(elapsed(run, now))],
     ["Tokens", count(tokens(run.usage))],

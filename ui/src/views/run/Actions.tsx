@@ -1,4 +1,4 @@
-import type { JSX } from "preact";
+import type { ComponentChildren, JSX } from "preact";
 import { api } from "../../api/client";
 import type { Run, Vendor } from "../../api/types";
 import { isSession } from "../../lib/format";
@@ -43,7 +43,7 @@ interface Props {
 
 export function Actions({ open, vendor, action, reload }: Props): JSX.Element {
   const { run, request, transcript } = open;
-  const button = (label: string, work: () => Promise<unknown>, tone?: string) => (
+  const button = (label: ComponentChildren, work: () => Promise<unknown>, tone?: string) => (
     <button type="button" class={tone} disabled={action.isBusy} onClick={() => action.perform(work)}>
       {label}
     </button>
@@ -59,7 +59,13 @@ export function Actions({ open, vendor, action, reload }: Props): JSX.Element {
   const canTakeOver = run.vendor_session_id && vendor?.has_terminal && request.isolation?.kind !== "kubernetes";
   return (
     <div class="row">
-      {canTakeOver && button("Take over in a terminal", () => takeOver(open))}
+      {canTakeOver &&
+        button(
+          <>
+            Take over<span class="wide-only"> in a terminal</span>
+          </>,
+          () => takeOver(open),
+        )}
       {isLive &&
         request.conversation &&
         transcript.isInTurn &&

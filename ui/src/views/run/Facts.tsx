@@ -64,7 +64,13 @@ export function Facts({ open: { run, request, transcript }, now }: { open: OpenR
     <aside aria-label="Usage and details">
       <h2>Usage</h2>
       <Meter label="Time" shown={duration(time)} used={time} limit={seconds && 1000 * seconds} format={duration} />
-      <Meter label="Tokens" shown={count(tokens(usage))} used={tokens(usage)} limit={maxTokens} format={count} />
+      <Meter
+        label="Tokens"
+        shown={tokens(usage) ? count(tokens(usage)) : "–"}
+        used={tokens(usage)}
+        limit={maxTokens}
+        format={count}
+      />
       <Meter label="Cost" shown={cost(run)} used={usage.cost_usd ?? 0} limit={money && money / 1e6} format={dollars} />
       <List
         facts={[

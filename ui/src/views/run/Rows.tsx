@@ -8,14 +8,14 @@ import type { Call, Phase, Reasoning, Row } from "./model";
 import { PHASES } from "./Timeline";
 import { gist, Text, Value } from "./Value";
 
-export function TranscriptRow({ row, now }: { row: Row; now: number }): JSX.Element {
+export function TranscriptRow({ row, now, workdir }: { row: Row; now: number; workdir: string }): JSX.Element {
   switch (row.kind) {
     case "reply":
       return <Markdown text={row.text} />;
     case "reasoning":
       return <Fold row={row} summary="Reasoning" body={() => <Text text={row.text} />} />;
     case "call":
-      return <CallCard call={row} now={now} />;
+      return <CallCard call={row} now={now} workdir={workdir} />;
     default:
       return (
         <div class={row.kind}>
@@ -48,17 +48,17 @@ function Fold({
   );
 }
 
-function CallCard({ call, now }: { call: Call; now: number }): JSX.Element {
-  const { started, finished } = call;
+function CallCard({ call, now, workdir }: { call: Call; now: number; workdir: string }): JSX.Element {
+  const { started, finished, isAsking, answeredAt = started.at } = call;
   const summary = (
     <>
       <strong>{printable(started.name)}</strong>
-      <code>{gist(started.input)}</code>
-      {!finished && <Badge tone="live" label="Running" />}
+      <code>{gist(started.input, workdir)}</code>
+      {!finished && <Badge tone={isAsking ? "asks" : "live"} label={isAsking ? "Asks" : "Running"} />}
       {finished?.error != null && (
         <Badge tone={finished.denied ? "warn" : "bad"} label={finished.denied ? "Denied" : "Failed"} />
       )}
-      <span class="number">{duration((finished ? Date.parse(finished.at) : now) - Date.parse(started.at))}</span>
+      <span class="number">{duration((finished ? Date.parse(finished.at) : now) - Date.parse(answeredAt))}</span>
     </>
   );
   const body = () => (

@@ -73,7 +73,7 @@ function Course({ open: { run, transcript, isRead }, now }: { open: OpenRun; now
   const { rows, spans, queued, phase } = transcript;
   const isLive = run.status !== "finished";
   function row(index: number): JSX.Element {
-    if (rows[index]) return <TranscriptRow row={rows[index]} now={now} />;
+    if (rows[index]) return <TranscriptRow row={rows[index]} now={now} workdir={run.workdir} />;
     if (!isRead) return <p class="activity">Loading…</p>;
     return isLive ? (
       <Activity phase={run.status === "queued" ? undefined : phase} queued={queued} />

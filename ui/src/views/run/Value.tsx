@@ -65,10 +65,17 @@ export function Value({ value, isWhole }: { value: unknown; isWhole?: boolean })
   );
 }
 
-/** The part of an input that says most. */
-export function gist(input: unknown): string {
-  if (Array.isArray(input)) return input.slice(0, 9).map(gist).join(" ");
-  if (!isObject(input)) return printable(`${input ?? ""}`.slice(0, 300));
+/** The part of an input that says most, with a path in the working directory made relative. */
+export function gist(input: unknown, workdir: string): string {
+  if (Array.isArray(input))
+    return input
+      .slice(0, 9)
+      .map((each) => gist(each, workdir))
+      .join(" ");
+  if (!isObject(input)) {
+    const text = `${input ?? ""}`;
+    return printable(text.slice(text.startsWith(`${workdir}/`) ? workdir.length + 1 : 0).slice(0, 300));
+  }
   const names = ["command", "pattern", "query", "url", "file_path", "filePath", "path", "changes", "description"];
-  return gist([...names.map((name) => input[name]), ...Object.values(input)].find(Boolean));
+  return gist([...names.map((name) => input[name]), ...Object.values(input)].find(Boolean), workdir);
 }

@@ -7,6 +7,10 @@ export interface Call {
   kind: "call";
   started: EventOf<"tool_call_started">;
   finished?: EventOf<"tool_call_finished">;
+  /** It waits for an approval. */
+  isAsking?: boolean;
+  /** When its question was answered. The wait is not its own time. */
+  answeredAt?: string;
   isOpen?: boolean;
 }
 
@@ -75,13 +79,15 @@ export class Transcript {
         return;
       }
       case "tool_call_finished":
-        Object.assign(this.calls.get(event.tool_call_id) ?? {}, { finished: event });
+        this.amend(event.tool_call_id, { finished: event, isAsking: false });
         this.calls.delete(event.tool_call_id);
         return;
       case "approval_requested":
         this.questions.set(event.approval_id, event);
+        this.amend(event.tool_call_id, { isAsking: true });
         return;
       case "approval_resolved":
+        this.amend(this.questions.get(event.approval_id)?.tool_call_id, { isAsking: false, answeredAt: event.at });
         this.questions.delete(event.approval_id);
         return;
       case "api_retry":
@@ -104,6 +110,10 @@ export class Transcript {
         this.questions.clear();
         this.isInTurn = false;
     }
+  }
+
+  private amend(id: string | undefined, changes: Partial<Call>): void {
+    Object.assign(this.calls.get(id ?? "") ?? {}, changes);
   }
 
   private write(kind: "reply" | "reasoning", text: string): void {

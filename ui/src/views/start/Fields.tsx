@@ -103,7 +103,9 @@ export function VendorPicker({ of, vendors }: { of: Binding; vendors: Vendor[] }
   const isMany = kind === "compare";
   const toggled = (name: string) =>
     chosen.includes(name) ? chosen.filter((other) => other !== name) : [...chosen, name];
-  const offered = vendors.filter((vendor) => kind !== "terminal" || vendor.has_terminal);
+  const offered = vendors
+    .filter((vendor) => kind !== "terminal" || vendor.has_terminal)
+    .sort((one, other) => Number(other.installed) - Number(one.installed));
   return (
     <fieldset class="field">
       <legend>{isMany ? "Vendors" : "Vendor"}</legend>
@@ -120,7 +122,7 @@ export function VendorPicker({ of, vendors }: { of: Binding; vendors: Vendor[] }
             />
             <span>{title ?? name}</span>
             {installed ? (
-              <small>{name}</small>
+              title && <small>{name}</small>
             ) : (
               <small>
                 Not installed: <code>{install ?? `put ${program} on PATH`}</code>

@@ -139,8 +139,8 @@ function StartForm({ details: { vendors, directory }, earlier, kind, draft }: Pr
             <Switch of={of} name="conversation" label="Stay open for follow-ups" help="Until you finish it" />
           )}
         </div>
-        <Failure error={isShownAtField ? undefined : error} />
-        <div class="row">
+        <div class="row submit">
+          <Failure error={isShownAtField ? undefined : error} />
           <button type="submit" class="primary" title="Ctrl+Enter" disabled={action.isBusy}>
             {action.isBusy ? "Starting…" : KINDS[form.kind].verb}
           </button>

@@ -111,7 +111,7 @@ function Figures({ rows, days }: { rows: Daily[]; days: string[] }): JSX.Element
           <tr>
             <th>Day</th>
             <th>Vendor</th>
-            <th class="number">Runs</th>
+            <th class="number wide-only">Runs</th>
             <th class="number">Tokens</th>
             <th class="number">Cost</th>
           </tr>
@@ -123,7 +123,7 @@ function Figures({ rows, days }: { rows: Daily[]; days: string[] }): JSX.Element
               <td>
                 <a href={`/?vendor=${row.vendor}`}>{row.vendor}</a>
               </td>
-              <td class="number">{row.runs.toLocaleString()}</td>
+              <td class="number wide-only">{row.runs.toLocaleString()}</td>
               <td class="number">{count(tokens(row.usage))}</td>
               <td class="number">{cost(row)}</td>
             </tr>

@@ -6,6 +6,7 @@ mod controls;
 mod guard;
 mod lifetime;
 mod openapi;
+mod overview;
 mod runs;
 mod sessions;
 mod socket;
@@ -25,7 +26,6 @@ fn with(mut request: Value, more: Value) -> Value {
     request
 }
 
-/// Shell that waits until the test puts this file in the repository.
 #[test]
 fn mcp_wants_the_token_and_a_stream_says_where_it_begins() {
     let world = crate::faults::plain("cat");
@@ -39,6 +39,7 @@ fn mcp_wants_the_token_and_a_stream_says_where_it_begins() {
     assert!(id.ends_with(first["run_id"].as_str().unwrap()));
 }
 
+/// Shell that waits until the test puts this file in the repository.
 fn until_file(name: &str) -> String {
     format!("until [ -e {name} ]; do sleep 0.02; done")
 }

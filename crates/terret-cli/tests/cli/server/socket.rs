@@ -47,6 +47,11 @@ impl Served {
 }
 
 impl Socket {
+    pub fn next_json(&mut self) -> Value {
+        let mut messages = std::iter::repeat_with(|| self.inner.read().unwrap());
+        serde_json::from_str(messages.find(Message::is_text).unwrap().to_text().unwrap()).unwrap()
+    }
+
     pub fn type_keys(&mut self, keys: impl AsRef<[u8]>) {
         self.inner.send(Message::binary(keys.as_ref().to_vec())).unwrap();
     }
