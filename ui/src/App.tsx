@@ -84,7 +84,7 @@ function View({ section, id, parameters }: { section: string; id?: string; param
   }
   if (section === "runs")
     return id ? <RunView key={id} id={id} tab={parameters.get("tab")} /> : <RunList parameters={parameters} />;
-  if (section === "new") return <Start key={parameters.toString()} parameters={parameters} />;
+  if (section === "new") return <Start key={parameters.get("from")} parameters={parameters} />;
   if (section === "terminals") return <Terminals id={id} />;
   if (section === "batches") return id ? <BatchView key={id} id={id} /> : <BatchList />;
   if (section === "usage") return <UsageView parameters={parameters} />;

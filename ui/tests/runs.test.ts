@@ -178,3 +178,47 @@ test("a refusal appears at its field", async ({ page, world }) => {
   await page.getByLabel("Directory").fill("/no/such/place");
   await refused("Directory", /No such file/);
 });
+
+test("what narrows a run is never dropped unseen, and what is taken away stays away", async ({ page, world }) => {
+  const rehearse = world.script("say = 'One.'\nsay = 'Two.'");
+  const flags = ["--allow", "shell", "--worktree", "--fail-on-denied", "--env", "ONLY_THERE=1", "--rehearse", rehearse];
+  await world.open(page, `/runs/${world.run("claude", "First", ...flags, "--", "--disallowedTools=WebFetch")}`);
+  const sentBy = async (name: string) => {
+    const [request] = await Promise.all([page.waitForRequest("**/api/cli/runs"), button(page, name).click()]);
+    await expect(status(page)).toHaveText("Completed");
+    return request.postDataJSON();
+  };
+  page.once("dialog", (dialog) => dialog.message().includes("ONLY_THERE") && dialog.accept());
+  await page.getByLabel("Follow-up").fill("Second");
+  expect(await sentBy("Send")).toMatchObject({ fail_on_denied: true, vendor_args: ["--disallowedTools=WebFetch"] });
+  await expect(transcript(page)).toContainText("Two.");
+
+  await page.getByRole("link", { name: "Run again" }).click();
+  await page.getByLabel("Allow unasked").fill("");
+  await page.getByRole("radio", { name: "Terminal" }).check();
+  await page.getByLabel("fail_on_denied").uncheck();
+  await button(page, "Open the terminal").click();
+  await expect(page.getByLabel("Work in a private copy")).toHaveAccessibleDescription(/cannot be enforced/);
+  await page.getByRole("radio", { name: "Comparison" }).check();
+  await page.getByLabel("Access").selectOption("Read only");
+  await page.getByRole("checkbox", { name: "sh", exact: true }).check();
+  await button(page, "Start the comparison").click();
+  await expect(page.getByLabel("Access")).toHaveAccessibleDescription(/no access levels/);
+  await page.getByRole("radio", { name: "Run", exact: true }).check();
+  const again = await sentBy("Start the run");
+  expect([again.resume, again.allow, again.fail_on_denied]).toEqual([undefined, [], undefined]);
+});
+
+test("a long question can be read and denied on a phone, and an unsent message says so", async ({ page, world }) => {
+  await page.setViewportSize({ width: 375, height: 600 });
+  const rehearse = world.script(`run = "python3 -c 1${"\\n".repeat(60)}python3 -c 2"\nstall = '600s'`);
+  await world.open(page, `/runs/${await world.start({ prompt: "Go.", rehearse, approvals: "ask" })}`);
+  await expect(page.getByText("there is more")).toBeVisible();
+  await expect(button(page, "Deny")).toBeInViewport({ ratio: 1 });
+  await page.getByLabel("Reason for denying").press("Enter");
+  await page.getByLabel("Follow-up").fill("Never read");
+  await button(page, "Send").click();
+  await expect(page.locator(".is-queued")).toBeVisible();
+  await button(page, "Cancel").click();
+  await expect(page.locator(".warning").last()).toContainText("before this message had its turn:\nNever read");
+});

@@ -67,12 +67,11 @@ test("a comparison stands side by side, and a batch of another process is listed
   await page.getByRole("link", { name: "echo 0" }).click();
   await expect(page.locator("a.run-row .title").first()).toHaveText("echo 19");
 
-  const { batch_id } = await world.post("/batches", {
-    tasks: [{ vendor: "sh", workdir: world.work, prompt: "sleep 600" }],
-  });
-  await world.open(page, `/batches/${batch_id}`);
+  const slow = Array(3).fill({ vendor: "sh", workdir: world.work, prompt: "sleep 600" });
+  await world.open(page, `/batches/${(await world.post("/batches", { tasks: slow, concurrency: 1 })).batch_id}`);
   await button(page, "Cancel all").click();
   await expect(page.getByRole("article")).toContainText("Cancelled");
+  await expect(status(page)).toHaveText("0 of 3 completed, 2 not started");
 });
 
 test("usage is summed by day and vendor, and an unknown cost is not zero", async ({ page, world }) => {
@@ -169,4 +168,25 @@ test("100,000 events, one endless reply and 10,000 runs keep the document small"
   await world.open(page);
   await toEnd("Runs", "Task number 0");
   expect(await nodes(page)).toBeLessThan(1000);
+});
+
+test("the list keeps its place as runs start and after Back, and drops pruned runs", async ({ page, world }) => {
+  manyRuns(world, world.run("sh", "echo first"), 400);
+  await world.open(page);
+  const [list, row] = [page.getByRole("region", { name: "Runs" }), page.getByText("Task number 150", { exact: true })];
+  await expect(async () => {
+    await list.evaluate((list) => list.scrollTo({ top: 245 * 41 }));
+    await expect(row).toBeInViewport({ timeout: 300 });
+  }).toPass();
+  const place = await row.boundingBox();
+  for (const _ of [1, 2, 3]) world.run("sh", "echo later");
+  await expect.poll(() => list.evaluate((list) => list.scrollTop)).toBe(248 * 41);
+  await expect.poll(() => row.boundingBox()).toEqual(place);
+  await row.click();
+  await expect(status(page)).toBeVisible();
+  await page.goBack();
+  await expect.poll(() => row.boundingBox()).toEqual(place);
+  world.terret("prune", "--all");
+  await page.evaluate(() => dispatchEvent(new Event("focus")));
+  await expect(page.getByText("No runs yet")).toBeVisible();
 });

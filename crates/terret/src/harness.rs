@@ -62,7 +62,8 @@ pub(crate) struct Origin {
     /// A key under which a repeated request starts nothing.
     pub once: Option<String>,
     pub lineage: Option<crate::mcp::Lineage>,
-    pub batch: Option<String>,
+    /// Its id, and the number of its tasks.
+    pub batch: Option<(String, u32)>,
 }
 
 pub(crate) fn digest(text: &str) -> u128 {

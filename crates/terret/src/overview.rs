@@ -17,6 +17,8 @@ pub struct BatchSummary {
     /// Of its first run.
     pub title: String,
     pub started_at: Timestamp,
+    pub tasks: u64,
+    /// A task has none until it starts, and one for each try.
     pub runs: u64,
     /// Runs that are queued or at work.
     pub live: u64,

@@ -50,6 +50,7 @@ export const api = {
   ended: (id: string) => get<Run>(`/runs/${id}?brief=true&wait=true`),
   request: (id: string) => get<RunRequest>(`/runs/${id}/request`),
   patch: (id: string) => text(`/runs/${id}/diff`),
+  plan: (request: RunRequest) => post<Schemas["Plan"]>("/plans", request),
   start: (request: RunRequest) => post<Schemas["RunStarted"]>("/runs", request),
   steer: (id: string, how: "cancel" | "interrupt" | "close" | "apply") => tell(`/runs/${id}/${how}`),
   message: (id: string, text: string) => tell(`/runs/${id}/messages`, { text }),

@@ -8,6 +8,12 @@ import type { Run } from "./types";
 export const connection = new Cell<"opening" | "open" | "lost">("opening");
 export const updates = new Cell<Run[]>([]);
 
+/** Fires when views may have missed something: after a dropped connection, or an `apply` or `prune` elsewhere. */
+export const doubts = new Cell(undefined);
+
+connection.listen((state) => state === "open" && doubts.set(undefined));
+addEventListener("focus", () => doubts.set(undefined));
+
 /** Returns the way to stop. */
 export function followUpdates(): () => void {
   return keepSocket("/updates", {

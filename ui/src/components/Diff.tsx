@@ -15,6 +15,9 @@ interface Line {
 
 const REMARKS = /^(new file|deleted file|old mode|new mode|rename from)/;
 
+/** Git quotes a name that has a quote, a backslash or a control character. */
+const unquoted = (name: string): string => (name.endsWith('"') ? name.slice(0, -1).replace(/\\(["\\])/g, "$1") : name);
+
 /** Git's format, less the lines that are only for git. */
 function parse(patch: string): Line[] {
   const lines: Line[] = [];
@@ -24,7 +27,7 @@ function parse(patch: string): Line[] {
     if (text.startsWith("diff --git ")) {
       isInHunk = false;
       const [same, renamed] = [/^diff --git "?a\/(.*) "?b\/\1$/.exec(text), / "?b\/(.*)$/.exec(text)];
-      lines.push({ kind: "file", text: ((same ?? renamed)?.[1] ?? text).replace(/"$/, "") });
+      lines.push({ kind: "file", text: unquoted((same ?? renamed)?.[1] ?? text) });
     } else if (hunk) {
       [before, after, isInHunk] = [Number(hunk[1]), Number(hunk[2]), true];
       lines.push({ kind: "hunk", text });

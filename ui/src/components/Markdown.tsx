@@ -5,6 +5,8 @@ import type { ComponentChildren, JSX } from "preact";
 import { useMemo } from "preact/hooks";
 import { printable } from "../lib/format";
 
+const ENTITIES = new Map(Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" }));
+
 export function Markdown({ text }: { text: string }): JSX.Element {
   return useMemo(() => <div class="markdown">{parse(printable(text))}</div>, [text]);
 }
@@ -26,7 +28,9 @@ function one(token: MarkedToken): ComponentChildren {
     case "def":
       return null;
     case "text":
-      return token.tokens ? all(token.tokens) : token.text;
+      return token.tokens
+        ? all(token.tokens)
+        : token.text.replace(/&(\w+);/g, (written, name) => ENTITIES.get(name) ?? written);
     case "escape":
       return token.text;
     case "paragraph":
@@ -46,7 +50,7 @@ function one(token: MarkedToken): ComponentChildren {
     case "blockquote":
       return <blockquote>{all(token.tokens)}</blockquote>;
     case "list":
-      return token.ordered ? <ol start={token.start || 1}>{all(token.items)}</ol> : <ul>{all(token.items)}</ul>;
+      return token.ordered ? <ol start={Number(token.start)}>{all(token.items)}</ol> : <ul>{all(token.items)}</ul>;
     case "list_item":
       return <li>{all(token.tokens)}</li>;
     case "checkbox":

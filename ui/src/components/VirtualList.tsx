@@ -20,15 +20,29 @@ interface Props {
   follows?: boolean;
   /** Called while the last rows are in sight. */
   onEnd?: () => void;
+  /** Names the rows of a list that grows at its top, so that the reader keeps their place. */
+  keys?: string[];
   scroller?: RefObject<Scroller | null>;
 }
 
 /** Only the rows in sight are in the document. */
-export function VirtualList({ label, count, estimate, row, follows, onEnd, scroller, ...rest }: Props): JSX.Element {
+export function VirtualList({
+  label,
+  count,
+  estimate,
+  row,
+  follows,
+  onEnd,
+  keys,
+  scroller,
+  ...rest
+}: Props): JSX.Element {
   const element = useRef<HTMLElement>(null);
   const [, redraw] = useReducer<number, void>((drawn) => drawn + 1, 0);
   const [isFollowing, setFollowing] = useState(follows ?? false);
   const lastTop = useRef(0);
+  const anchor = useRef<{ key?: string; index: number }>({ index: 0 });
+  const topBeforeLeaving = useRef<number>(history.state?.[label] ?? 0);
   const options = {
     count,
     overscan: 8,
@@ -55,8 +69,20 @@ export function VirtualList({ label, count, estimate, row, follows, onEnd, scrol
   useLayoutEffect(() => {
     list._willUpdate();
     if (isFollowing) element.current?.scrollTo({ top: element.current.scrollHeight });
+    if (keys && element.current) keepPlace(element.current, keys);
     if ((rows.at(-1)?.index ?? 0) + 50 >= count) onEnd?.();
   });
+
+  function keepPlace(box: HTMLElement, keys: string[]): void {
+    const { key, index } = anchor.current;
+    const moved = key !== undefined && keys[index] !== key && keys.includes(key) ? keys.indexOf(key) - index : 0;
+    if (moved && box.scrollTop > 0) box.scrollBy({ top: moved * (rows[0]?.size ?? estimate) });
+    const first = (list.range?.startIndex ?? 0) + moved;
+    anchor.current = { key: keys[first], index: first };
+    // After Back. The rows that were there may take some pages to come.
+    if (topBeforeLeaving.current > 0) box.scrollTo({ top: topBeforeLeaving.current });
+    if (box.scrollTop >= topBeforeLeaving.current - 1 || !onEnd) topBeforeLeaving.current = 0;
+  }
 
   function noteScroll({ currentTarget: box }: { currentTarget: HTMLElement }): void {
     // Rows that grow move the end away too, so only a step upwards ends the following.
@@ -65,8 +91,9 @@ export function VirtualList({ label, count, estimate, row, follows, onEnd, scrol
     lastTop.current = box.scrollTop;
   }
 
-  /** What the reader unfolds must stay in sight. */
   function noteClick({ target }: Event): void {
+    history.replaceState({ ...history.state, [label]: element.current?.scrollTop }, "");
+    // What the reader unfolds must stay in sight.
     if ((target as Element).closest("details:not([open])")) setFollowing(false);
   }
 

@@ -24,6 +24,9 @@ export function tokens(usage: Usage): number {
   return usage.input_tokens + usage.output_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
 }
 
+/** A vendor that reports none has not used none. */
+export const tokenCount = (usage: Usage): string => (tokens(usage) ? count(tokens(usage)) : "–");
+
 /** An unknown cost is never shown as zero. */
 export function cost({ usage, rehearsed }: { usage: Usage; rehearsed?: boolean }): string {
   if (rehearsed) return "rehearsed";

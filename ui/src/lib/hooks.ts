@@ -1,6 +1,6 @@
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Run } from "../api/types";
-import { connection, updates } from "../api/updates";
+import { doubts, updates } from "../api/updates";
 
 export interface Loaded<T> {
   /** The last that was loaded, which a later failure leaves in place. */
@@ -16,7 +16,7 @@ interface Liveness {
   pace?: number;
 }
 
-/** Loads once for each `key`, and again after a dropped connection. Loads never overlap, so none overtakes another. */
+/** Loads once for each `key`, and again when in doubt. Loads never overlap, so none overtakes another. */
 export function useLoad<T>(key: string, load: (signal: AbortSignal) => Promise<T>, live: Liveness = {}): Loaded<T> {
   const [state, setState] = useState<{ key: string; data?: T; error?: Error }>({ key });
   const latest = useRef({ load, ...live });
@@ -46,7 +46,7 @@ export function useLoad<T>(key: string, load: (signal: AbortSignal) => Promise<T
   useLayoutEffect(() => {
     loader.reload();
     const ends = [
-      connection.listen((state) => state === "open" && loader.reload()),
+      doubts.listen(loader.reload),
       updates.listen((runs) => runs.some((run) => latest.current.concerns?.(run)) && loader.reload()),
       () => loader.stop.abort(),
     ];

@@ -3,7 +3,9 @@ import { Cell } from "./cell";
 export const address = new Cell(new URL(location.href));
 
 export function navigate(to: string, { replace = false } = {}): void {
-  history[replace ? "replaceState" : "pushState"](null, "", to);
+  const isSame = new URL(to, location.href).href === location.href;
+  if (replace || isSame) history.replaceState(isSame ? history.state : null, "", to);
+  else history.pushState(null, "", to);
   address.set(new URL(location.href));
 }
 

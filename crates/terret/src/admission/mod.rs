@@ -48,7 +48,7 @@ impl Admitted {
         home: &Home,
         owner: &str,
         once: Option<String>,
-        batch: Option<String>,
+        batch: Option<(String, u32)>,
     ) -> Result<(NewRun, RunResult)> {
         let Self { job, rehearsal, mask, carry, .. } = self;
         let request = &job.request;
@@ -65,7 +65,7 @@ impl Admitted {
             rehearsed: rehearsal.is_some(),
             workdir: carry.worktree.as_ref().map_or_else(|| request.workdir.clone(), |worktree| worktree.workdir(home)),
             title: title.chars().take(TITLE_CHARACTERS).collect(),
-            batch_id: batch.clone(),
+            batch_id: batch.clone().map(|(id, _)| id),
             task_id: request.task_id.clone(),
             metadata,
             ..RunResult::default()

@@ -81,7 +81,8 @@ impl Progress {
         }
         while retries <= RETRIES && self.await_turn(task.vendor.as_str()).await {
             let once = key_of_try(key, number);
-            let origin = Origin { once: Some(once.clone()), lineage: None, batch: Some(self.id.clone()) };
+            let batch = Some((self.id.clone(), self.state.borrow().runs.len() as u32));
+            let origin = Origin { once: Some(once.clone()), lineage: None, batch };
             let run = match self.harness.start_under(origin, self.bounded(task.clone())).await {
                 Ok(handle) => handle.detach(),
                 Err(error) => self.harness.reach(self.harness.shared.store.started_under(&once)?.ok_or(error)?.0),

@@ -67,7 +67,8 @@ pub(crate) struct NewRun {
     pub summary: Summary,
     pub request: String,
     pub once: Option<String>,
-    pub batch: Option<String>,
+    /// Its id, and the number of its tasks.
+    pub batch: Option<(String, u32)>,
 }
 
 /// Returns the run's key.
@@ -82,10 +83,12 @@ pub(crate) fn insert_run(connection: &Connection, run: &NewRun) -> Result<i64> {
         }
     }
     let (id, mode, started) = (run.id.random_part(), wire_name(run.mode), run.started_at.as_millisecond());
+    let (batch, size) = run.batch.clone().unzip();
     let key = connection
         .prepare_cached(
-            "INSERT INTO runs (id, mode, vendor, isolation, started_ms, batch, owner, state, session, summary, carry)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, mode, vendor, isolation, started_ms, batch, batch_size,
+                               owner, state, session, summary, carry)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .insert(params![
             id,
@@ -93,7 +96,8 @@ pub(crate) fn insert_run(connection: &Connection, run: &NewRun) -> Result<i64> {
             run.vendor,
             run.isolation,
             started,
-            run.batch,
+            batch,
+            size,
             run.owner,
             state,
             session,

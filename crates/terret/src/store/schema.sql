@@ -8,6 +8,8 @@ CREATE TABLE runs (
     started_ms INTEGER NOT NULL,
     -- The id of the batch or comparison that started it.
     batch TEXT,
+    -- Its tasks, those that never had a run too.
+    batch_size INTEGER,
     -- The process that runs it, until it has ended.
     owner TEXT,
     -- A status, or once finished the finish reason.

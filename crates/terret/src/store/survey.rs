@@ -65,7 +65,8 @@ impl Store {
              SELECT json_object(
                  'batch_id', batch, 'title', head ->> 'title', 'started_at', head ->> 'started_at',
                  'is_comparison', json(iif(head ->> '$.metadata.contender' IS NULL, 'false', 'true')),
-                 'runs', count(*), 'live', count(owner), 'completed', sum(state = 'completed'), 'usage', {USAGE})
+                 'tasks', max(batch_size), 'runs', count(*),
+                 'live', count(owner), 'completed', sum(state = 'completed'), 'usage', {USAGE})
              FROM heads JOIN runs USING (batch) GROUP BY batch ORDER BY last DESC"
         );
         self.scan_json(query, vec![limit.into()]).await

@@ -3,16 +3,22 @@ import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { Empty, Waiting } from "../../components/States";
 import { Badge } from "../../components/Status";
-import { cost, count, moment, titleOf, tokens } from "../../lib/format";
+import { cost, moment, titleOf, tokenCount } from "../../lib/format";
 import { useLoad } from "../../lib/hooks";
 
 type Batch = Schemas["BatchSummary"];
 
 const NEW = "/new?kind=compare";
 
-export function Progress({ batch: { runs, live, completed } }: { batch: Batch }): JSX.Element {
-  const tone = live > 0 ? "live" : completed === runs ? "good" : "warn";
-  return <Badge tone={tone} label={`${completed.toLocaleString()} of ${runs.toLocaleString()} completed`} />;
+export function Progress({ batch: { tasks, runs, live, completed } }: { batch: Batch }): JSX.Element {
+  const tone = live > 0 ? "live" : completed >= tasks ? "good" : "warn";
+  const unstarted = live === 0 && runs < tasks ? `, ${(tasks - runs).toLocaleString()} not started` : "";
+  return (
+    <Badge
+      tone={tone}
+      label={`${completed.toLocaleString()} of ${Math.max(tasks, completed).toLocaleString()} completed${unstarted}`}
+    />
+  );
 }
 
 export function BatchList(): JSX.Element {
@@ -57,7 +63,7 @@ export function BatchList(): JSX.Element {
                   <Progress batch={batch} />
                 </td>
                 <td class="wide-only">{moment(batch.started_at)}</td>
-                <td class="number wide-only">{count(tokens(batch.usage))}</td>
+                <td class="number wide-only">{tokenCount(batch.usage)}</td>
                 <td class="number">{cost(batch)}</td>
               </tr>
             ))}

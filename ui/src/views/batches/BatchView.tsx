@@ -6,7 +6,7 @@ import { Diff } from "../../components/Diff";
 import { Markdown } from "../../components/Markdown";
 import { Empty, Failure, Waiting } from "../../components/States";
 import { Badge, Status } from "../../components/Status";
-import { cost, count, duration, elapsed, plural, printable, titleOf, tokens, vendorName } from "../../lib/format";
+import { cost, duration, elapsed, plural, printable, titleOf, tokenCount, vendorName } from "../../lib/format";
 import { useAction, useLoad, useNow } from "../../lib/hooks";
 import { Apply } from "../run/Actions";
 import { cutPiece, PIECE } from "../run/pieces";
@@ -41,7 +41,7 @@ export function BatchView({ id }: { id: string }): JSX.Element {
       </Empty>
     );
   }
-  const fits = inOrder.length <= MOST_COLUMNS;
+  const fits = Math.max(inOrder.length, summary?.tasks ?? 0) <= MOST_COLUMNS;
   return (
     <div class="page">
       <div class="bar">
@@ -50,7 +50,7 @@ export function BatchView({ id }: { id: string }): JSX.Element {
           {summary && (
             <p class="row quiet">
               <Progress batch={summary} />
-              {count(tokens(summary.usage))} tokens{summary.usage.cost_usd !== null && ` · ${cost(summary)}`}
+              {tokenCount(summary.usage)} tokens{summary.usage.cost_usd !== null && ` · ${cost(summary)}`}
             </p>
           )}
         </div>
@@ -95,7 +95,7 @@ function Contender({ listed }: { listed: Run }): JSX.Element {
   const name = contenderOf(run) || titleOf(run);
   const figures = [
     ["Time", duration(elapsed(run, now))],
-    ["Tokens", count(tokens(run.usage))],
+    ["Tokens", tokenCount(run.usage)],
     ["Cost", cost(run)],
     ["Lines", changes ? `+${changes.lines_added} −${changes.lines_removed}` : "–"],
   ];

@@ -3,7 +3,7 @@ import { api } from "../../api/client";
 import type { Run, Vendor } from "../../api/types";
 import { isSession } from "../../lib/format";
 import type { Action } from "../../lib/hooks";
-import { navigate } from "../../lib/router";
+import { takeOver } from "./continuing";
 import type { OpenRun } from "./useRun";
 
 export function Apply({
@@ -24,16 +24,6 @@ export function Apply({
   );
 }
 
-/** A conversation has one live run at a time, so this one ends first. */
-async function takeOver({ run, request, transcript }: OpenRun): Promise<void> {
-  if (run.status !== "finished") {
-    if (transcript.isInTurn && !confirm("This cancels the turn under way. Go on in a terminal?")) return;
-    await api.steer(run.run_id, transcript.isInTurn ? "cancel" : "close");
-    await api.ended(run.run_id);
-  }
-  navigate(`/terminals/${(await api.startSession({ resume: run.run_id, env: request.env })).id}`);
-}
-
 interface Props {
   open: OpenRun;
   vendor?: Vendor;
@@ -43,8 +33,14 @@ interface Props {
 
 export function Actions({ open, vendor, action, reload }: Props): JSX.Element {
   const { run, request, transcript } = open;
+  // Another button may have taken its place by the second click of a double one.
   const button = (label: ComponentChildren, work: () => Promise<unknown>, tone?: string) => (
-    <button type="button" class={tone} disabled={action.isBusy} onClick={() => action.perform(work)}>
+    <button
+      type="button"
+      class={tone}
+      disabled={action.isBusy}
+      onClick={(event) => event.detail < 2 && action.perform(work)}
+    >
       {label}
     </button>
   );

@@ -4,12 +4,14 @@ import type { Vendor } from "../../api/types";
 import { Failure } from "../../components/States";
 import { isSession } from "../../lib/format";
 import { submitOnControlEnter, useAction, useDraft } from "../../lib/hooks";
-import { navigate } from "../../lib/router";
+import { followUp } from "./continuing";
 import type { OpenRun } from "./useRun";
 
 /** Sends a live run a message, or continues a finished one as a new run. */
-export function Composer({ open: { run, request }, vendor }: { open: OpenRun; vendor?: Vendor }): JSX.Element | null {
-  const [text, setText] = useDraft(`message ${run.run_id}`);
+export function Composer({ open, vendor }: { open: OpenRun; vendor?: Vendor }): JSX.Element | null {
+  const { run } = open;
+  const draft = `message ${run.run_id}`;
+  const [text, setText] = useDraft(draft);
   const action = useAction();
   const isLive = run.status !== "finished";
   const canResume = vendor?.capabilities.includes("resume");
@@ -18,22 +20,10 @@ export function Composer({ open: { run, request }, vendor }: { open: OpenRun; ve
 
   async function send(): Promise<void> {
     if (isLive) await api.message(run.run_id, text);
-    else {
-      // A resume does not inherit these, and whoever set a budget or a check expects it to hold.
-      const { budget, approvals, conversation, verify, max_attempts, env } = request;
-      const started = await api.start({
-        resume: run.run_id,
-        prompt: text,
-        budget,
-        approvals,
-        conversation,
-        verify,
-        max_attempts,
-        env,
-      });
-      navigate(`/runs/${started.run_id}`);
-    }
-    setText("");
+    else if (!(await followUp(open, text))) return;
+    // More may have been typed meanwhile.
+    const now = sessionStorage.getItem(draft) ?? "";
+    setText(now.startsWith(text) ? now.slice(text.length) : now);
   }
   function submit(event: SubmitEvent): void {
     event.preventDefault();

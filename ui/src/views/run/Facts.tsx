@@ -1,7 +1,18 @@
 import type { ComponentChildren, JSX } from "preact";
 import { download } from "../../api/client";
 import { Failure } from "../../components/States";
-import { cost, count, dollars, duration, elapsed, moment, printable, shortId, tokens } from "../../lib/format";
+import {
+  cost,
+  count,
+  dollars,
+  duration,
+  elapsed,
+  moment,
+  printable,
+  shortId,
+  tokenCount,
+  tokens,
+} from "../../lib/format";
 import { useAction } from "../../lib/hooks";
 import type { OpenRun } from "./useRun";
 
@@ -64,13 +75,7 @@ export function Facts({ open: { run, request, transcript }, now }: { open: OpenR
     <aside aria-label="Usage and details">
       <h2>Usage</h2>
       <Meter label="Time" shown={duration(time)} used={time} limit={seconds && 1000 * seconds} format={duration} />
-      <Meter
-        label="Tokens"
-        shown={tokens(usage) ? count(tokens(usage)) : "–"}
-        used={tokens(usage)}
-        limit={maxTokens}
-        format={count}
-      />
+      <Meter label="Tokens" shown={tokenCount(usage)} used={tokens(usage)} limit={maxTokens} format={count} />
       <Meter label="Cost" shown={cost(run)} used={usage.cost_usd ?? 0} limit={money && money / 1e6} format={dollars} />
       <List
         facts={[

@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { api } from "../../api/client";
 import type { EventOf, Schemas } from "../../api/types";
 import { Failure } from "../../components/States";
@@ -7,28 +7,42 @@ import { duration, printable } from "../../lib/format";
 import { useAction } from "../../lib/hooks";
 import { Value } from "./Value";
 
-export function Question({
-  question,
-  others,
-  now,
-}: {
+/** A click that was meant for the question before must not allow this one. */
+const READING_TIME = 600;
+
+interface Props {
   question: EventOf<"approval_requested">;
   others: number;
   now: number;
-}): JSX.Element {
+}
+
+export function Question({ question, others, now }: Props): JSX.Element {
   const [reason, setReason] = useState("");
+  const [isNew, setNew] = useState(true);
+  const [hasMore, setHasMore] = useState(false);
+  const asked = useRef<HTMLElement>(null);
   const action = useAction();
   const name = printable(question.name);
-  const button = (label: string, decision: Schemas["Decision"], tone?: string) => {
-    const answer = { decision, reason: (decision === "deny" && reason.trim()) || null };
-    const send = () => action.perform(() => api.answer(question.run_id, question.approval_id, answer));
-    // The second click of a double one would answer the next question, unread.
-    return (
-      <button type="button" class={tone} disabled={action.isBusy} onClick={(event) => event.detail < 2 && send()}>
-        {label}
-      </button>
-    );
-  };
+  useEffect(() => {
+    const timer = setTimeout(() => setNew(false), READING_TIME);
+    return () => clearTimeout(timer);
+  }, []);
+  function measure(): void {
+    const { scrollHeight = 0, scrollTop = 0, clientHeight = 0 } = asked.current ?? {};
+    setHasMore(scrollHeight - scrollTop - clientHeight > 12);
+  }
+  useLayoutEffect(measure);
+
+  function answer(decision: Schemas["Decision"]): void {
+    // The buttons are about to go, and from there Tab leads to those of the next question.
+    document.querySelector<HTMLElement>(".virtual > section")?.focus();
+    const given = { decision, reason: (decision === "deny" && reason.trim()) || null };
+    action.perform(() => api.answer(question.run_id, question.approval_id, given));
+  }
+  function deny(event: SubmitEvent): void {
+    event.preventDefault();
+    answer("deny");
+  }
   return (
     <section class="question" aria-label="Approval">
       <p class="row">
@@ -37,22 +51,29 @@ export function Question({
           Denied in {duration(Date.parse(question.deadline) - now)} if nobody answers
           {others > 0 && `. ${others} more after this`}
         </span>
+        {hasMore && <strong class="danger">Scroll down: there is more</strong>}
       </p>
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it */}
-      <section class="asked" aria-label="What it wants to do" tabIndex={0}>
+      <section class="asked" aria-label="What it wants to do" tabIndex={0} ref={asked} onScroll={measure}>
         <Value value={question.input} isWhole />
       </section>
-      <div class="row">
-        {button("Allow", "allow", "primary")}
-        {button(`Allow ${name} for this run`, "allow_for_run")}
+      <form class="row" onSubmit={deny}>
+        <button type="button" class="primary" disabled={isNew || action.isBusy} onClick={() => answer("allow")}>
+          Allow
+        </button>
+        <button type="button" disabled={isNew || action.isBusy} onClick={() => answer("allow_for_run")}>
+          Allow {name} for this run
+        </button>
         <input
           aria-label="Reason for denying"
           placeholder="Why not? (optional)"
           value={reason}
           onInput={(event) => setReason(event.currentTarget.value)}
         />
-        {button("Deny", "deny", "danger")}
-      </div>
+        <button type="submit" class="danger" disabled={action.isBusy}>
+          Deny
+        </button>
+      </form>
       <Failure error={action.error} />
     </section>
   );

@@ -3,7 +3,7 @@ import { useRef } from "preact/hooks";
 import { api } from "../../api/client";
 import { Diff } from "../../components/Diff";
 import { Failure, Waiting } from "../../components/States";
-import { Status } from "../../components/Status";
+import { Badge, Status } from "../../components/Status";
 import { type Scroller, VirtualList } from "../../components/VirtualList";
 import { titleOf, vendorName } from "../../lib/format";
 import { useAction, useLoad, useNow } from "../../lib/hooks";
@@ -26,6 +26,7 @@ export function RunView({ id, tab }: { id: string; tab: string | null }): JSX.El
   const vendor = vendors?.find(({ name }) => name === vendorName(run.vendor));
   const shown = (tab === "changes" && run.changes) || tab === "details" ? tab : "transcript";
   const [question, ...others] = open.isRead ? transcript.questions.values() : [];
+  const isIdle = run.status === "running" && transcript.phase === "idle" && open.isRead;
   const link = (name: string) => ({
     href: `?tab=${name}`,
     "aria-current": shown === name ? ("page" as const) : undefined,
@@ -36,7 +37,7 @@ export function RunView({ id, tab }: { id: string; tab: string | null }): JSX.El
         <div class="heading">
           <h1>{titleOf(run)}</h1>
           <p class="row quiet">
-            <Status run={run} />
+            {isIdle ? <Badge tone="live" label="Waiting for a message" /> : <Status run={run} />}
             {[vendor?.title ?? vendorName(run.vendor), run.model].filter(Boolean).join(" · ")}
           </p>
         </div>

@@ -107,9 +107,19 @@ export class Transcript {
         this.endTurn(event);
         return;
       case "run_finished":
-        this.questions.clear();
-        this.isInTurn = false;
+        this.end();
     }
+  }
+
+  private end(): void {
+    const last = this.rows.at(-1);
+    const hadNoTurn = this.isInTurn && last?.kind === "message" && this.rows.length > 1;
+    if (hadNoTurn) this.rows.pop();
+    for (const text of [...(hadNoTurn ? [last.text] : []), ...this.queued.splice(0)]) {
+      this.rows.push({ kind: "warning", text: `The run ended before this message had its turn:\n${text}` });
+    }
+    this.questions.clear();
+    this.isInTurn = false;
   }
 
   private amend(id: string | undefined, changes: Partial<Call>): void {

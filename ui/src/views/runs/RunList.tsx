@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { api } from "../../api/client";
 import { Empty, Failure, Waiting } from "../../components/States";
 import { STATES } from "../../components/Status";
@@ -69,18 +69,21 @@ export function RunList({ parameters }: { parameters: URLSearchParams }): JSX.El
 
 function Search({ value }: { value: string }): JSX.Element {
   const [typed, setTyped] = useState(value);
+  const timer = useRef<number | undefined>(undefined);
   useEffect(() => setTyped(value), [value]);
-  useEffect(() => {
-    const timer = setTimeout(() => setParameter("search", typed), TYPING_PAUSE);
-    return () => clearTimeout(timer);
-  }, [typed]);
+  useEffect(() => () => clearTimeout(timer.current), []);
+  function type(text: string): void {
+    setTyped(text);
+    clearTimeout(timer.current);
+    timer.current = window.setTimeout(() => setParameter("search", text), TYPING_PAUSE);
+  }
   return (
     <input
       type="search"
       aria-label="Search"
       placeholder="Search prompts, models, directories"
       value={typed}
-      onInput={(event) => setTyped(event.currentTarget.value)}
+      onInput={(event) => type(event.currentTarget.value)}
     />
   );
 }

@@ -2,10 +2,10 @@ import type { JSX } from "preact";
 import type { Run } from "../../api/types";
 import { isAsking, Status } from "../../components/Status";
 import { VirtualList } from "../../components/VirtualList";
-import { cost, count, duration, elapsed, moment, titleOf, tokens, vendorName } from "../../lib/format";
+import { cost, duration, elapsed, moment, titleOf, tokenCount, vendorName } from "../../lib/format";
 import { useNow } from "../../lib/hooks";
 
-export function RunTable({ runs, onEnd }: { runs: Run[]; onEnd: () => void }): JSX.Element {
+export function RunTable({ runs, onEnd }: { runs: Run[]; onEnd?: () => void }): JSX.Element {
   const now = useNow(runs.some((run) => run.status === "running"));
   const row = (index: number) => {
     const run = runs[index] as Run;
@@ -19,7 +19,7 @@ export function RunTable({ runs, onEnd }: { runs: Run[]; onEnd: () => void }): J
         <span class="model">{run.model ?? "–"}</span>
         <span class="started">{moment(run.started_at)}</span>
         <span class="number time">{run.status === "queued" ? "–" : duration(elapsed(run, now))}</span>
-        <span class="number tokens">{tokens(run.usage) ? count(tokens(run.usage)) : "–"}</span>
+        <span class="number tokens">{tokenCount(run.usage)}</span>
         <span class="number cost">{cost(run)}</span>
       </a>
     );
@@ -36,7 +36,14 @@ export function RunTable({ runs, onEnd }: { runs: Run[]; onEnd: () => void }): J
         <span class="number">Tokens</span>
         <span class="number">Cost</span>
       </div>
-      <VirtualList label="Runs" count={runs.length} estimate={41} row={row} onEnd={onEnd} />
+      <VirtualList
+        label="Runs"
+        count={runs.length}
+        estimate={41}
+        row={row}
+        onEnd={onEnd}
+        keys={runs.map((run) => run.run_id)}
+      />
     </div>
   );
 }

@@ -1,7 +1,7 @@
 import { useLayoutEffect, useMemo, useReducer } from "preact/hooks";
 import { api, type Selection } from "../../api/client";
 import type { Run } from "../../api/types";
-import { connection, updates } from "../../api/updates";
+import { doubts, updates } from "../../api/updates";
 import { isSession } from "../../lib/format";
 import { type Loaded, useLoad } from "../../lib/hooks";
 
@@ -15,13 +15,14 @@ class Listing {
   /** Each is at least as new as any answer to a fetch, or a newer one is on its way. */
   private reported = new Map<string, Run>();
   private listed = new Set<string>();
-  private isOutOfDate = false;
+  private doubts = 0;
+  private doubtsAtLastFetch = 0;
 
   constructor(private selection: Selection) {}
 
   /** Updates were missed, so no page but a new one can be trusted. */
   distrust(): void {
-    this.isOutOfDate = true;
+    this.doubts++;
     this.reported.clear();
   }
 
@@ -35,9 +36,9 @@ class Listing {
 
   async fetch(): Promise<void> {
     const page = (before?: string | null, limit = PAGE) => api.runs({ ...this.selection, limit, before });
-    const [keepsOlder, wanted] = [!this.isOutOfDate, this.rows.length];
+    const [keepsOlder, wanted] = [this.doubts === this.doubtsAtLastFetch, this.rows.length];
+    const doubted = this.doubts;
     const first = await page();
-    this.isOutOfDate &&= keepsOlder;
     const overlap = keepsOlder ? this.rows.findIndex((run) => run.run_id === first.next) : -1;
     let rows = overlap < 0 ? first.runs : [...first.runs, ...this.rows.slice(overlap + 1)];
     let next = overlap < 0 ? first.next : this.next;
@@ -46,6 +47,7 @@ class Listing {
       const more = await page(next, 1000);
       [rows, next, this.wantsMore] = [[...rows, ...more.runs], more.next, false];
     }
+    this.doubtsAtLastFetch = doubted;
     [this.rows, this.next, this.listed] = [rows, next, new Set(rows.map((run) => run.run_id))];
   }
 
@@ -57,15 +59,15 @@ class Listing {
 }
 
 export interface Runs extends Loaded<Run[]> {
-  hasMore: boolean;
-  loadMore: () => void;
+  /** Absent at the end of the list. */
+  loadMore?: () => void;
 }
 
 export function useRuns(selection: Selection): Runs {
   const key = JSON.stringify(selection);
   const listing = useMemo(() => new Listing(selection), [key]);
   const [, redraw] = useReducer<number, void>((drawn) => drawn + 1, 0);
-  useLayoutEffect(() => connection.listen((state) => state === "open" && listing.distrust()), [listing]);
+  useLayoutEffect(() => doubts.listen(() => listing.distrust()), [listing]);
   const loaded = useLoad(key, () => listing.fetch().then(() => true), { pace: 150 });
   useLayoutEffect(
     () =>
@@ -76,9 +78,13 @@ export function useRuns(selection: Selection): Runs {
     [listing, loaded.reload],
   );
   function loadMore(): void {
-    if (!listing.next || listing.wantsMore) return;
+    if (listing.wantsMore) return;
     listing.wantsMore = true;
     loaded.reload();
   }
-  return { ...loaded, data: loaded.data ? listing.current() : undefined, hasMore: listing.next !== null, loadMore };
+  return {
+    ...loaded,
+    data: loaded.data ? listing.current() : undefined,
+    loadMore: listing.next ? loadMore : undefined,
+  };
 }

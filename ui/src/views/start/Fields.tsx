@@ -98,11 +98,34 @@ export function Switch(props: Props<boolean>): JSX.Element {
   );
 }
 
+const toggled = (names: string[], name: string): string[] =>
+  names.includes(name) ? names.filter((other) => other !== name) : [...names, name];
+
+export function Kept({ of, settings }: { of: Binding; settings: Record<string, unknown> }): JSX.Element | null {
+  const { dropped } = of.form;
+  if (Object.keys(settings).length === 0) return null;
+  return (
+    <fieldset class="field">
+      <legend>Kept from the earlier run</legend>
+      <div class="row">
+        {Object.entries(settings).map(([name, value]) => (
+          <label key={name} title={JSON.stringify(value).slice(0, 500)}>
+            <input
+              type="checkbox"
+              checked={!dropped.includes(name)}
+              onChange={() => of.change({ dropped: toggled(dropped, name) })}
+            />{" "}
+            <code>{name}</code>
+          </label>
+        ))}
+      </div>
+    </fieldset>
+  );
+}
+
 export function VendorPicker({ of, vendors }: { of: Binding; vendors: Vendor[] }): JSX.Element {
   const { kind, vendors: chosen } = of.form;
   const isMany = kind === "compare";
-  const toggled = (name: string) =>
-    chosen.includes(name) ? chosen.filter((other) => other !== name) : [...chosen, name];
   const offered = vendors
     .filter((vendor) => kind !== "terminal" || vendor.has_terminal)
     .sort((one, other) => Number(other.installed) - Number(one.installed));
@@ -118,7 +141,7 @@ export function VendorPicker({ of, vendors }: { of: Binding; vendors: Vendor[] }
               type={isMany ? "checkbox" : "radio"}
               name="vendor"
               checked={chosen.includes(name)}
-              onChange={() => of.change({ vendors: isMany ? toggled(name) : [name] })}
+              onChange={() => of.change({ vendors: isMany ? toggled(chosen, name) : [name] })}
             />
             <span>{title ?? name}</span>
             {installed ? (

@@ -4,9 +4,9 @@ import { api, Problem } from "../../api/client";
 import type { RunRequest, Schemas } from "../../api/types";
 import { Failure, Waiting } from "../../components/States";
 import { submitOnControlEnter, useAction, useDraft, useLoad } from "../../lib/hooks";
-import { navigate } from "../../lib/router";
-import { type Binding, Choice, Line, Lines, Switch, VendorPicker } from "./Fields";
-import { allCan, type Form, fieldOf, type Kind, toForm, toRequest } from "./form";
+import { navigate, setParameter } from "../../lib/router";
+import { type Binding, Choice, Kept, Line, Lines, Switch, VendorPicker } from "./Fields";
+import { type Form, fieldOf, furtherSettings, type Kind, shownFields, toForm, toRequest } from "./form";
 
 const KINDS: Record<Kind, { name: string; verb: string }> = {
   run: { name: "Run", verb: "Start the run" },
@@ -23,7 +23,7 @@ export function Start({ parameters }: { parameters: URLSearchParams }): JSX.Elem
   );
   if (!loaded.data) return <Waiting on={loaded} what={from ? "that run" : "the vendors"} />;
   const kind = (Object.keys(KINDS) as Kind[]).find((kind) => kind === parameters.get("kind")) ?? "run";
-  return <StartForm details={loaded.data[0]} earlier={loaded.data[1]} kind={kind} draft={`new ${parameters}`} />;
+  return <StartForm details={loaded.data[0]} earlier={loaded.data[1]} kind={kind} draft={`new ${from}`} />;
 }
 
 interface Props {
@@ -43,7 +43,8 @@ function StartForm({ details: { vendors, directory }, earlier, kind, draft }: Pr
     };
     return toForm(kind, earlier ?? { ...fresh, ...JSON.parse(localStorage.getItem("last start") ?? "{}") });
   });
-  const form: Form = saved ? JSON.parse(saved) : first;
+  const form: Form = { ...(saved ? JSON.parse(saved) : first), kind };
+  if (kind !== "compare") form.vendors = form.vendors.slice(0, 1);
   const action = useAction();
   const { error } = action;
   const field = error instanceof Problem ? fieldOf(error.detail.field ?? "", form) : undefined;
@@ -71,7 +72,7 @@ function StartForm({ details: { vendors, directory }, earlier, kind, draft }: Pr
     event.preventDefault();
     action.perform(start);
   }
-  const can = (capability: Schemas["Capability"]) => allCan(form, vendors, capability);
+  const shown = shownFields(form, vendors);
   const [isHeadless, isSingle] = [form.kind !== "terminal", form.kind !== "compare"];
   return (
     <div class="page scrolls">
@@ -85,7 +86,7 @@ function StartForm({ details: { vendors, directory }, earlier, kind, draft }: Pr
                   type="radio"
                   name="kind"
                   checked={form.kind === kind}
-                  onChange={() => of.change({ kind: kind as Kind, vendors: form.vendors.slice(0, 1) })}
+                  onChange={() => setParameter("kind", kind)}
                 />
                 {name}
               </label>
@@ -96,11 +97,11 @@ function StartForm({ details: { vendors, directory }, earlier, kind, draft }: Pr
         <VendorPicker of={of} vendors={vendors} />
         <div class="columns">
           <Line of={of} name="workdir" label="Directory" />
-          {isSingle && can("model") && <Line of={of} name="model" label="Model" placeholder="The vendor's default" />}
+          {shown.model && <Line of={of} name="model" label="Model" placeholder="The vendor's default" />}
         </div>
         <div class="columns">
-          {can("access") && <Choice of={of} name="access" label="Access" options={ACCESS} />}
-          {can("allow") && <Line of={of} name="allow" label="Allow unasked" placeholder="such as shell, web" />}
+          {shown.access && <Choice of={of} name="access" label="Access" options={ACCESS} />}
+          {shown.allow && <Line of={of} name="allow" label="Allow unasked" placeholder="such as shell, web" />}
           <Choice of={of} name="isolation" label="Isolation" options={ISOLATION} />
           {form.isolation !== "local" && (
             <Line of={of} name="isolation.image" label="Image" placeholder="The vendor's own" />
@@ -108,11 +109,11 @@ function StartForm({ details: { vendors, directory }, earlier, kind, draft }: Pr
         </div>
         <div class="columns">
           <Line of={of} name="budget.wall_clock" label="Time limit, in minutes" isNumber />
-          {isHeadless && <Line of={of} name="budget.max_tokens" label="Token limit" isNumber />}
-          {isHeadless && <Line of={of} name="budget.max_money_micro_usd" label="Cost limit, in dollars" isNumber />}
+          {shown.tokens && <Line of={of} name="budget.max_tokens" label="Token limit" isNumber />}
+          {shown.money && <Line of={of} name="budget.max_money_micro_usd" label="Cost limit, in dollars" isNumber />}
         </div>
         <div class="columns">
-          {isHeadless && (
+          {shown.verify && (
             <Line
               of={of}
               name="verify"
@@ -129,22 +130,23 @@ function StartForm({ details: { vendors, directory }, earlier, kind, draft }: Pr
           />
         </div>
         <div class="columns">
-          {isHeadless && can("ask") && (
+          {shown.approvals && (
             <Switch of={of} name="approvals" label="Ask me for approvals" help="Otherwise such calls are denied" />
           )}
-          {form.kind === "run" && (
+          {shown.worktree && (
             <Switch of={of} name="worktree" label="Work in a private copy" help="Review its patch, then apply it" />
           )}
-          {form.kind === "run" && can("resume") && (
+          {shown.conversation && (
             <Switch of={of} name="conversation" label="Stay open for follow-ups" help="Until you finish it" />
           )}
         </div>
+        <Kept of={of} settings={furtherSettings(earlier ?? {})} />
         <div class="row submit">
           <Failure error={isShownAtField ? undefined : error} />
           <button type="submit" class="primary" title="Ctrl+Enter" disabled={action.isBusy}>
             {action.isBusy ? "Starting…" : KINDS[form.kind].verb}
           </button>
-          {earlier && <span class="quiet">Settings that are not shown here are kept from the earlier run.</span>}
+          {earlier?.resume_session && <span class="quiet">This starts a new conversation.</span>}
           {!isSingle && <span class="quiet">Each vendor works in a private copy.</span>}
         </div>
       </form>

@@ -24,7 +24,12 @@ export interface Form {
   conversation: boolean;
   verify: string;
   rehearse: string;
+  /** Settings of an earlier run that are not to be kept. */
+  dropped: string[];
 }
+
+type Optional =
+  "model" | "access" | "allow" | "tokens" | "money" | "verify" | "approvals" | "worktree" | "conversation";
 
 const scaled = (value: number | null | undefined, by: number): string => (value ? `${value / by}` : "");
 const whole = (text: string, by: number): number | undefined => (text ? Math.round(Number(text) * by) : undefined);
@@ -49,45 +54,68 @@ export function toForm(kind: Kind, request: RunRequest): Form {
     conversation: request.conversation ?? false,
     verify: request.verify ?? "",
     rehearse: request.rehearse ?? "",
+    dropped: [],
   };
 }
 
-/** Whether every chosen vendor can. A field that one cannot honour is not shown, and not sent. */
-export function allCan(form: Form, vendors: Vendor[], capability: Schemas["Capability"]): boolean {
-  return vendors.every((vendor) => !form.vendors.includes(vendor.name) || vendor.capabilities.includes(capability));
+/**
+ * The fields that not every start has. One that narrows what the agent may do stays while it has a value, so that the
+ * server refuses it in plain sight.
+ */
+export function shownFields(form: Form, vendors: Vendor[]): Record<Optional, boolean> {
+  const chosen = vendors.filter((vendor) => form.vendors.includes(vendor.name));
+  const can = (capability: Schemas["Capability"]) => chosen.every((vendor) => vendor.capabilities.includes(capability));
+  const [isHeadless, isRun] = [form.kind !== "terminal", form.kind === "run"];
+  return {
+    model: (form.kind !== "compare" && can("model")) || form.model !== "",
+    access: can("access") || form.access === "read_only",
+    allow: can("allow"),
+    tokens: isHeadless || form["budget.max_tokens"] !== "",
+    money: isHeadless || form["budget.max_money_micro_usd"] !== "",
+    verify: isHeadless || form.verify !== "",
+    approvals: isHeadless && can("ask"),
+    worktree: isRun || (!isHeadless && form.worktree),
+    conversation: isRun && can("resume"),
+  };
 }
 
-/** `earlier` is a request that is run again. What the form has no field for is kept from it. */
+/** What a request has beyond the form's fields. To run it again is to start a new conversation. */
+export function furtherSettings(request: RunRequest): Record<string, unknown> {
+  const own = [...Object.keys(toForm("run", {})), "vendor", "budget", "mode", "resume", "resume_session", "metadata"];
+  const all = Object.entries({ ...request, max_turns: request.budget?.max_turns });
+  return Object.fromEntries(all.filter(([name, value]) => value != null && !own.includes(name)));
+}
+
+/** `earlier` is a request that is run again. */
 export function toRequest(form: Form, vendors: Vendor[], earlier: RunRequest): RunRequest {
-  const can = (capability: Schemas["Capability"]) => allCan(form, vendors, capability);
-  const [isHeadless, isSingle] = [form.kind !== "terminal", form.kind !== "compare"];
-  const kept = earlier.isolation?.kind === form.isolation ? earlier.isolation : { kind: form.isolation };
+  const shown = shownFields(form, vendors);
+  const further = Object.entries(furtherSettings(earlier)).filter(([name]) => !form.dropped.includes(name));
+  const { max_turns, ...kept } = Object.fromEntries(further) as RunRequest & { max_turns?: number };
+  const isolation = earlier.isolation?.kind === form.isolation ? earlier.isolation : { kind: form.isolation };
   const hasImage = ["docker", "kubernetes"].includes(form.isolation);
-  const verify = (isHeadless && form.verify.trim()) || undefined;
   return {
-    ...earlier,
-    vendor: isSingle ? form.vendors[0] : undefined,
+    ...kept,
+    vendor: form.kind === "compare" ? undefined : form.vendors[0],
     prompt: form.prompt,
     workdir: form.workdir.trim(),
-    model: (isSingle && can("model") && form.model.trim()) || undefined,
-    access: can("access") ? (form.access as Schemas["Access"]) : undefined,
+    model: form.model.trim() || undefined,
+    access: shown.access ? (form.access as Schemas["Access"]) : undefined,
     // A comma inside a pattern's brackets is part of it.
-    allow: can("allow") ? (form.allow.match(/[^,\s](?:\([^)]*\)|[^,])*/g) ?? []) : [],
-    isolation: (hasImage ? { ...kept, image: form["isolation.image"].trim() || null } : kept) as Schemas["Isolation"],
+    allow: shown.allow ? (form.allow.match(/[^,\s](?:\([^)]*\)|[^,])*/g) ?? []) : [],
+    isolation: (hasImage
+      ? { ...isolation, image: form["isolation.image"].trim() || null }
+      : isolation) as Schemas["Isolation"],
     budget: {
-      ...earlier.budget,
+      max_turns,
       wall_clock: whole(form["budget.wall_clock"], 60),
-      max_tokens: isHeadless ? whole(form["budget.max_tokens"], 1) : undefined,
-      max_money_micro_usd: isHeadless ? whole(form["budget.max_money_micro_usd"], 1e6) : undefined,
+      max_tokens: whole(form["budget.max_tokens"], 1),
+      max_money_micro_usd: whole(form["budget.max_money_micro_usd"], 1e6),
     },
-    approvals: isHeadless && can("ask") && form.approvals ? "ask" : "deny",
-    worktree: isHeadless && form.worktree,
-    conversation: form.kind === "run" && can("resume") && form.conversation,
-    verify,
-    max_attempts: verify ? earlier.max_attempts : undefined,
+    approvals: shown.approvals && form.approvals ? "ask" : "deny",
+    worktree: form.worktree || form.kind === "compare",
+    conversation: shown.conversation && form.conversation,
+    verify: form.verify.trim() || undefined,
     rehearse: form.rehearse.trim() || undefined,
-    // The server filled this in from `resume`.
-    resume_session: earlier.resume ? undefined : earlier.resume_session,
   };
 }
 

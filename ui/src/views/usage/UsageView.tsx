@@ -2,7 +2,7 @@ import type { JSX } from "preact";
 import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { Empty, Waiting } from "../../components/States";
-import { cost, count, dollars, plural, tokens } from "../../lib/format";
+import { cost, count, dollars, plural, tokenCount, tokens } from "../../lib/format";
 import { useLoad } from "../../lib/hooks";
 import { setParameter } from "../../lib/router";
 import { Chart, seriesOf } from "./Chart";
@@ -124,7 +124,7 @@ function Figures({ rows, days }: { rows: Daily[]; days: string[] }): JSX.Element
                 <a href={`/?vendor=${row.vendor}`}>{row.vendor}</a>
               </td>
               <td class="number wide-only">{row.runs.toLocaleString()}</td>
-              <td class="number">{count(tokens(row.usage))}</td>
+              <td class="number">{tokenCount(row.usage)}</td>
               <td class="number">{cost(row)}</td>
             </tr>
           ))}
