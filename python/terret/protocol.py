@@ -106,6 +106,8 @@ class DockerIsolation(TypedDict):
     kind: Literal["docker"]
     # The default is the image that `terret image build` makes for the vendor.
     image: NotRequired[str | None]
+    # The engine's address. The default is `DOCKER_HOST`, or the first of the usual sockets.
+    host: NotRequired[str | None]
     mounts: NotRequired[list[Mount]]
     env: NotRequired[dict[str, str]]
     # A Docker network mode. The default is `bridge`.

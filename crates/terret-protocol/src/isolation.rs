@@ -43,6 +43,8 @@ impl Default for Isolation {
 pub struct Docker {
     /// The default is the image that `terret image build` makes for the vendor.
     pub image: Option<String>,
+    /// The engine's address. The default is `DOCKER_HOST`, or the first of the usual sockets.
+    pub host: Option<String>,
     pub mounts: Vec<Mount>,
     pub env: BTreeMap<String, String>,
     /// A Docker network mode. The default is `bridge`.

@@ -14,7 +14,6 @@ use bollard::{
     query_parameters::{AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions},
 };
 use futures_util::{StreamExt, stream};
-use terret_protocol::Isolation;
 use tokio::io::AsyncWriteExt;
 
 use super::{Connection, failure, found, images, terminal};
@@ -42,12 +41,9 @@ pub(super) struct DockerEngine {
 }
 
 impl DockerEngine {
-    pub fn new(Connection { client, user }: Connection, site: &Site) -> io::Result<Self> {
-        let Isolation::Docker(settings) = site.isolation.clone() else {
-            return Err(io::ErrorKind::InvalidInput.into());
-        };
-        let (name, site) = (container::name(&site.run_id), site.clone());
-        Ok(Self { client, user, name, settings, site, creation: Creation::default(), lifeline: Mutex::default() })
+    pub fn new(Connection { client, user }: Connection, settings: &terret_protocol::Docker, site: &Site) -> Self {
+        let (name, settings, site) = (container::name(&site.run_id), settings.clone(), site.clone());
+        Self { client, user, name, settings, site, creation: Creation::default(), lifeline: Mutex::default() }
     }
 
     fn specification(&self, image: &str) -> ContainerCreateBody {

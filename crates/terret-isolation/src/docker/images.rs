@@ -66,7 +66,8 @@ impl Docker {
         context.append_data(&mut header, "Dockerfile", dockerfile.as_bytes())?;
         let options = BuildImageOptions { t: Some(tag.to_owned()), rm: true, forcerm: true, ..Default::default() };
         let context = bollard::body_full(context.into_inner()?.into());
-        let mut reports = self.connection().await?.client.build_image(options, None, Some(context));
+        let client = self.connection(None).await?.client;
+        let mut reports = client.build_image(options, None, Some(context));
         while let Some(report) = reports.next().await {
             let report = report.map_err(failure)?;
             let pulling = report.status.filter(|_| report.progress_detail.is_none()).map(|status| status + "\n");

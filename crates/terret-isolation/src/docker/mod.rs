@@ -13,7 +13,7 @@ use std::{
 use async_trait::async_trait;
 use bollard::{API_DEFAULT_VERSION, errors::Error};
 use terret_protocol::{Isolation, Refusal};
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 
 use self::engine::DockerEngine;
 use crate::{
@@ -24,7 +24,8 @@ use crate::{
 /// The Docker isolator.
 pub struct Docker {
     variables: BTreeMap<&'static str, String>,
-    connection: OnceCell<Connection>,
+    /// By address.
+    connections: Mutex<BTreeMap<String, Connection>>,
 }
 
 #[derive(Clone)]
@@ -39,10 +40,10 @@ impl Docker {
     pub fn new<'a>(variable: impl Fn(&str) -> Option<&'a str>) -> Self {
         let names = ["DOCKER_HOST", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH", "XDG_RUNTIME_DIR", "HOME"];
         let value = |name| Some((name, variable(name).filter(|value| !value.is_empty())?.to_owned()));
-        Self { variables: names.into_iter().filter_map(value).collect(), connection: OnceCell::new() }
+        Self { variables: names.into_iter().filter_map(value).collect(), connections: Mutex::default() }
     }
 
-    fn host(&self) -> String {
+    fn default_host(&self) -> String {
         let within = |name: &str, path: &str| Some(format!("{}/{path}", self.variables.get(name)?));
         let usual = "/var/run/docker.sock";
         let sockets = [
@@ -72,23 +73,24 @@ impl Docker {
         }
     }
 
-    async fn connection(&self) -> io::Result<&Connection> {
-        let connect = || async {
-            let host = self.host();
-            let greet = async {
-                let client = self.client(&host)?.negotiate_version().await?;
-                Ok((client.info().await?.security_options, client))
-            };
-            let (options, client) = greet.await.map_err(|error| {
-                let cause = failure(error);
-                io::Error::other(format!("no Docker engine answers at {host} ({cause}); start one, or set DOCKER_HOST"))
-            })?;
-            // A rootless engine gives the user's own id to the container's root.
-            let is_rootless = options.iter().flatten().any(|option| option.contains("rootless"));
-            let own = format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
-            Ok(Connection { client, user: if is_rootless { "0:0".into() } else { own } })
+    async fn connection(&self, host: Option<String>) -> io::Result<Connection> {
+        let (host, mut connections) = (host.unwrap_or_else(|| self.default_host()), self.connections.lock().await);
+        if let Some(connection) = connections.get(&host) {
+            return Ok(connection.clone());
+        }
+        let greet = async {
+            let client = self.client(&host)?.negotiate_version().await?;
+            Ok((client.info().await?.security_options, client))
         };
-        self.connection.get_or_try_init(connect).await
+        let (options, client) = greet.await.map_err(|error| {
+            let cause = failure(error);
+            io::Error::other(format!("no Docker engine answers at {host} ({cause}); start one, or set DOCKER_HOST"))
+        })?;
+        // A rootless engine gives the user's own id to the container's root.
+        let is_rootless = options.iter().flatten().any(|option| option.contains("rootless"));
+        let own = format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+        let connection = Connection { client, user: if is_rootless { "0:0".into() } else { own } };
+        Ok(connections.entry(host).or_insert(connection).clone())
     }
 }
 
@@ -101,6 +103,8 @@ impl Isolator for Docker {
     fn check(&self, isolation: &mut Isolation) -> Result<(), Refusal> {
         let Isolation::Docker(settings) = isolation else { return Ok(()) };
         container::check(&settings.image, &settings.resources)?;
+        // Another process may have another default, and would take the container for gone.
+        settings.host.get_or_insert_with(|| self.default_host());
         for mount in &mut settings.mounts {
             let refuse = |path: &Path, fault: &dyn std::fmt::Display| {
                 Refusal::new("isolation.mounts", format!("{}: {fault}", path.display()))
@@ -118,7 +122,9 @@ impl Isolator for Docker {
     }
 
     async fn enter(&self, site: &Site) -> io::Result<Box<dyn Place>> {
-        Ok(Box::new(Container::new(DockerEngine::new(self.connection().await?.clone(), site)?, site)))
+        let Isolation::Docker(settings) = &site.isolation else { return Err(io::ErrorKind::InvalidInput.into()) };
+        let engine = DockerEngine::new(self.connection(settings.host.clone()).await?, settings, site);
+        Ok(Box::new(Container::new(engine, site)))
     }
 
     async fn clean_up(&self, site: &Site) -> io::Result<()> {

@@ -30,8 +30,8 @@ finish() {
   echo "$1" > ending
   trap '' HUP
   server kill-server
-  # A container has no other processes than the session's, and goes when they have.
-  if [ "$marker" = contained ]; then sleep 0.2; kill -KILL -1; exit; fi
+  # Terret's own container has no other processes than the session's, and goes when they have.
+  if [ "$marker" = contained ] && grep -qs terret-keeper /proc/1/cmdline; then sleep 0.2; kill -KILL -1; exit; fi
   # With no marker of its own, so that it kills itself last.
   exec env -i PATH="$PATH" sh -c 'sleep 0.2; kill -s KILL $(grep -ls "$0=" /proc/[0-9]*/environ | cut -d/ -f3) 0' "$marker"
 }

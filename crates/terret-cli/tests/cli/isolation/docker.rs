@@ -100,6 +100,12 @@ fn a_session_outlives_terret_and_its_container_goes_with_it(place: &str) {
         started.json()["id"].as_str().unwrap().to_owned()
     };
     let id = start();
+    if place == "podman" {
+        // A Terret that would use another engine still finds it.
+        let mut elsewhere = world.program(TERRET);
+        elsewhere.env("DOCKER_HOST", variable("DOCKER_HOST")).args(["session", "list", "-o", "json"]);
+        assert_eq!(Ran::from(elsewhere.output().unwrap()).json()[0]["closed"], false);
+    }
     let terminal = Terminal::run(&world, &format!("terret session attach {id}"));
     assert!(terminal.await_text("ready in /workspace").starts_with("ready"));
     terminal.tmux("send-keys C-p C-q é Enter");
