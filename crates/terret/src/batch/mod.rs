@@ -67,6 +67,8 @@ impl Harness {
             batch.recall(keys[index])?;
             tokio::task::consume_budget().await;
         }
+        // Each start of a CLI forks this process, at a cost that grows with its memory. JSON is a tenth of the size.
+        let tasks = tasks.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
         let (sender, ended) = mpsc::unbounded_channel();
         tokio::spawn(batch.clone().work(tasks, keys, concurrency.unwrap_or(CONCURRENCY), sender));
         Ok(BatchHandle { batch, ended: ended.into() })
@@ -152,7 +154,7 @@ impl Progress {
 
     async fn work(
         self: Arc<Self>,
-        tasks: Vec<Request>,
+        tasks: Vec<String>,
         keys: Vec<u128>,
         concurrency: u32,
         ended: mpsc::UnboundedSender<usize>,
@@ -161,7 +163,8 @@ impl Progress {
         let all = tasks.for_each_concurrent(concurrency as usize, |(index, (task, key))| {
             let (batch, ended) = (&self, &ended);
             async move {
-                match Box::pin(batch.finish_task(index, task, key)).await {
+                let finish = async { batch.finish_task(index, serde_json::from_str(&task)?, key).await };
+                match Box::pin(finish).await {
                     Ok(Some(completed)) => {
                         batch.state.send_modify(|state| {
                             *if completed { &mut state.completed } else { &mut state.failed } += 1
