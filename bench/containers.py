@@ -7,7 +7,7 @@ from lab import TERRET, Cost, Lab, median_cost, new_lab, report, require
 IMAGE = "localhost/terret-test-small"
 CONFIG = f"[vendors.edit]\nargv = ['sh', '-c', 'echo more | tee -a 0/0.txt']\nimage = '{IMAGE}'"
 BY_HAND = (
-    "kubectl run $0 --image $1 --image-pull-policy Never --restart Never --attach --quiet -- echo more;"
+    "kubectl run $0 --image $1 --image-pull-policy Never --restart Never --attach --quiet -- sh -c 'echo more';"
     "kubectl delete pod $0 --force >&2"
 )
 
@@ -29,7 +29,7 @@ def main() -> None:
             lab.write("config.toml", CONFIG)
             lab.commit_files(files)
             peers = {
-                "docker": ("`docker run`", ["docker", "run", "--rm", IMAGE, "echo", "more"]),
+                "docker": ("`docker run`", ["docker", "run", "--rm", IMAGE, "sh", "-c", "echo more"]),
                 "kubernetes": ("`kubectl run`, with no files", ["sh", "-c", BY_HAND, "terret-bench", IMAGE]),
             }
             for place, (name, command) in peers.items():

@@ -7,7 +7,8 @@ import sys
 
 from lab import PEERS, ROOT, report
 
-BENCHMARKS = ["streams", "server", "real_clis", "python_api", "batches", "containers"]
+BENCHMARKS = ["streams", "server", "real_clis", "python_api", "batches", "web", "soak", "containers"]
+NODE_SDK = "@anthropic-ai/claude-agent-sdk@0.3.358"
 PEER_SDK = "claude-agent-sdk==0.2.205"
 
 
@@ -17,6 +18,7 @@ def main() -> None:
         ["scripts/install-clis"],
         [sys.executable, "-m", "venv", str(PEERS)],
         [str(PEERS / "bin/pip"), "install", "--quiet", "--disable-pip-version-check", PEER_SDK],
+        ["npm", "install", "--prefix", str(PEERS), "--omit=optional", "--no-audit", "--no-fund", NODE_SDK],
     ]
     for command in preparations:
         subprocess.run(command, cwd=ROOT, check=True, stdout=sys.stderr)

@@ -36,15 +36,16 @@ class Server:
         self.connection = http.client.HTTPConnection(self.address, timeout=120)
 
     def send(
-        self, connection: http.client.HTTPConnection, path: str, body: dict[str, str] | None = None
+        self, connection: http.client.HTTPConnection, path: str, body: dict[str, Any] | None = None
     ) -> http.client.HTTPResponse:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        connection.request("POST" if body else "GET", path, json.dumps(body).encode() if body else None, headers)
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        connection.request(method, path, content, headers)
         response = connection.getresponse()
         require(response.status in (200, 202), f"{path} answered {response.status}")
         return response
 
-    def call(self, path: str, body: dict[str, str] | None = None) -> bytes:
+    def call(self, path: str, body: dict[str, Any] | None = None) -> bytes:
         return self.send(self.connection, path, body).read()
 
     def start_run(self, lab: Lab) -> str:

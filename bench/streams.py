@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,10 @@ Line = dict[str, Any]
 SESSION = str(uuid.uuid4())
 WORDS = ["the ", "quick ", "brown ", "fox, ", 'says "hi"\n', "naïve ", "jumps ", "over. "]
 DELTAS_IN_MESSAGE = 1000
+SDKS = {
+    "Node SDK": ["node", str(ROOT / "bench/peer_sdk.mjs")],
+    "Python SDK": [str(PEERS / "bin/python"), str(ROOT / "bench/peer_sdk.py")],
+}
 
 # The SDK asks for the version, and then wants an answer to its handshake.
 STAND_IN = """#!/bin/sh
@@ -77,8 +82,8 @@ def text_length(count: int) -> int:
     return count // len(WORDS) * len("".join(WORDS))
 
 
-def sdk(lab: Lab, program: Path, expected: str) -> Cost:
-    cost, printed = lab.measure(str(PEERS / "bin/python"), str(ROOT / "bench/peer_sdk.py"), str(program))
+def sdk(lab: Lab, program: Path, expected: str, peer: str = "Python SDK") -> Cost:
+    cost, printed = lab.measure(*SDKS[peer], str(program))
     require(printed.decode().strip() == expected, "the SDK missed part of the stream")
     return cost
 
@@ -99,7 +104,7 @@ def terret_tools(lab: Lab, count: int) -> Cost:
     return cost
 
 
-def compare(work: str, ours: Cost, theirs: Cost, peer: str = "claude-agent-sdk") -> None:
+def compare(work: str, ours: Cost, theirs: Cost, peer: str = "Python SDK") -> None:
     def shown(cost: Cost) -> str:
         return f"{cost.cpu:.2f} CPU s, {cost.mebibytes:.1f} MiB"
 
@@ -107,16 +112,21 @@ def compare(work: str, ours: Cost, theirs: Cost, peer: str = "claude-agent-sdk")
     report(work, shown(ours), f"{peer}: {shown(theirs)}", ratio)
 
 
+def compare_with_sdks(work: str, ours: Cost, lab: Lab, program: Path, expected: str) -> None:
+    for peer in SDKS:
+        compare(work, ours, median_cost(3, partial(sdk, lab, program, expected, peer)), peer)
+        work = "The same"
+
+
 def main() -> None:
     with new_lab() as lab:
         program = replay(lab, deltas(200_000))
         ours = median_cost(5, lambda: terret_deltas(lab, 200_000))
-        theirs = median_cost(3, lambda: sdk(lab, program, f"{text_length(200_000)} 0"))
-        compare("50 MB, 200,000 text deltas, stored and printed as events", ours, theirs)
+        work = "50 MB, 200,000 text deltas, stored and printed as events"
+        compare_with_sdks(work, ours, lab, program, f"{text_length(200_000)} 0")
         replay(lab, deltas(2_000_000))
-        compare("Ten times that stream", median_cost(3, lambda: terret_deltas(lab, 2_000_000)), ours, "the row above")
+        compare("Ten times that stream", median_cost(3, lambda: terret_deltas(lab, 2_000_000)), ours, "the shorter one")
     with new_lab() as lab:
         program = replay(lab, tool_calls(10_500))
         ours = median_cost(5, lambda: terret_tools(lab, 10_500))
-        theirs = median_cost(3, lambda: sdk(lab, program, "0 10500"))
-        compare("50 MB, 10,500 tool calls with 4 KB results, stored", ours, theirs)
+        compare_with_sdks("50 MB, 10,500 tool calls with 4 KB results, stored", ours, lab, program, "0 10500")

@@ -9,6 +9,7 @@ mod project;
 mod real;
 mod server;
 mod sessions;
+mod stores;
 mod support;
 mod templates;
 mod terminal;
