@@ -63,10 +63,11 @@ fn the_table_of_limits_is_current() {
     let rows = limits::TABLE.iter().map(|(value, unit, meaning)| {
         let scales: &[(u64, &str)] = match *unit {
             "bytes" => &[(1 << 20, "MiB"), (1 << 10, "KiB")],
-            "seconds" => &[(86_400, "days"), (60, "minutes")],
+            "seconds" => &[(86_400, "days"), (3600, "hours"), (60, "minutes")],
             _ => &[],
         };
-        let (scale, unit) = scales.iter().copied().find(|(scale, _)| value % scale == 0).unwrap_or((1, unit));
+        let is_round = |(scale, unit): &(u64, &str)| value % scale == 0 && (value > scale || unit.ends_with('B'));
+        let (scale, unit) = scales.iter().copied().find(is_round).unwrap_or((1, unit));
         vec![meaning.to_string(), format!("{} {unit}", value / scale)]
     });
     assert_table_current("limits.md", std::iter::once(vec!["What".into(), "Limit".into()]).chain(rows));

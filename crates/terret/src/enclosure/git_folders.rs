@@ -5,7 +5,7 @@
 use std::{
     collections::BTreeSet,
     fs,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -19,7 +19,7 @@ use crate::{
     worktree::git::{Git, write},
 };
 
-/// The repositories that were there before, each with its inode.
+/// The repositories that were there before, each with where it leads if it is a link.
 const KNOWN: &str = "repositories.json";
 const SET_ASIDE: &str = "from-container";
 /// What `git init` and `git clone` write. None of these names a program.
@@ -39,24 +39,35 @@ const HARMLESS: [&str; 13] = [
     "user.email",
 ];
 
-type Found = BTreeSet<(PathBuf, u64)>;
+type Found = BTreeSet<(PathBuf, Option<PathBuf>)>;
 
-/// Each `.git`, and each folder that git would take for a bare repository.
-async fn find(root: &Path) -> Result<Found> {
-    let root = root.to_owned();
+/// Each `.git`, and each folder that git would take for a bare repository. With `forces`, no folder's mode hides one.
+async fn find(root: &Path, forces: bool) -> Result<Found> {
+    let mut walks = vec![walkdir::WalkDir::new(root).into_iter()];
     let search = move || {
-        let (mut found, mut walk) = (Found::new(), walkdir::WalkDir::new(&root).into_iter());
-        while let Some(entry) = walk.next() {
-            let Ok(entry) = entry else { continue };
+        let mut found = Found::new();
+        while let Some(walk) = walks.last_mut() {
+            let entry = match walk.next() {
+                Some(Ok(entry)) => entry,
+                Some(Err(error)) => {
+                    let opened = error.path().filter(|path| forces && open_up(path));
+                    walks.extend(opened.map(|path| walkdir::WalkDir::new(path).into_iter()));
+                    continue;
+                }
+                None => {
+                    walks.pop();
+                    continue;
+                }
+            };
             let beside = |name: &str| entry.path().with_file_name(name).exists();
             let path = match entry.file_name() {
                 name if name.eq_ignore_ascii_case(".git") => entry.path(),
                 name if name.eq_ignore_ascii_case("HEAD") && (beside("objects") || beside("commondir")) => {
-                    entry.path().parent().unwrap_or(&root)
+                    entry.path().parent().unwrap_or(entry.path())
                 }
                 _ => continue,
             };
-            found.extend(path.symlink_metadata().map(|file| (path.to_owned(), file.ino())));
+            found.insert((path.to_owned(), path.read_link().ok()));
             if entry.file_type().is_dir() {
                 walk.skip_current_dir();
             }
@@ -66,10 +77,24 @@ async fn find(root: &Path) -> Result<Found> {
     tokio::task::spawn_blocking(search).await.map_err(|error| Error::Io(error.to_string()))
 }
 
+/// Gives a folder's owner all rights to it. Returns whether that changed anything.
+fn open_up(folder: &Path) -> bool {
+    let mode = folder.symlink_metadata().ok().filter(fs::Metadata::is_dir).map(|folder| folder.permissions().mode());
+    mode.is_some_and(|mode| {
+        mode & 0o700 != 0o700 && fs::set_permissions(folder, fs::Permissions::from_mode(mode | 0o700)).is_ok()
+    })
+}
+
 /// Returns the mounts that keep the workspace's repositories, hooks and settings as they are.
 pub(super) async fn protect(shared: &Shared, directory: &Path, workspace: &Share) -> Result<Vec<Share>> {
     let root = &workspace.host;
-    let found = find(root).await?;
+    let found = find(root, false).await?;
+    if found.contains(&(root.clone(), None)) {
+        return Err(Error::Io(format!(
+            "{} is a bare repository, whose settings an agent could change",
+            root.display()
+        )));
+    }
     write(&directory.join(KNOWN), serde_json::to_vec(&found)?)?;
     let mut kept: BTreeSet<PathBuf> =
         found.into_iter().map(|(path, _)| path).filter(|path| !path.is_symlink()).collect();
@@ -128,18 +153,20 @@ fn lexical(path: &Path) -> PathBuf {
 pub(super) async fn defuse(shared: &Shared, directory: &Path, root: &Path) -> Result<Vec<String>> {
     let Ok(known) = fs::read(directory.join(KNOWN)) else { return Ok(Vec::new()) };
     let mut notes = Vec::new();
-    for (path, _) in find(root).await?.difference(&serde_json::from_slice(&known)?) {
+    for (path, _) in find(root, true).await?.difference(&serde_json::from_slice(&known)?) {
+        open_up(path);
         let suspects = suspects(&Git::at(&shared.env, directory), path).await;
         for suspect in &suspects {
             let new_name =
                 format!("{}.{SET_ASIDE}-{}", suspect.display(), &uuid::Uuid::new_v4().simple().to_string()[..6]);
+            suspect.parent().map(open_up);
             fs::rename(suspect, new_name).map_err(Error::at("set aside", suspect))?;
         }
         let names: Vec<_> =
             suspects.iter().map(|path| path.strip_prefix(root).unwrap_or(path).to_string_lossy()).collect();
         notes.extend((!names.is_empty()).then(|| {
             format!(
-                "The agent left what git on this machine could run, so it is renamed to *.{SET_ASIDE}-*: {}",
+                "Git on this machine could run what these new files name, so they are renamed to *.{SET_ASIDE}-*: {}",
                 names.join(", ")
             )
         }));

@@ -21,9 +21,12 @@ fn s7_files_are_the_users_on_docker() {
         chown(&world.root, Some(user), None).unwrap();
         command.uid(user).gid(user);
     }
-    let script = "mkdir folder && touch folder/made && git add . && git commit -qm made && tmux -V";
+    let script = "mkdir folder && touch folder/made && git add . && git commit -qm made && tmux -V &&
+        git init -q hidden && git -C hidden config core.fsmonitor planted && chmod 111 hidden/.git hidden";
     Ran::from(command.args(["run", "sh", script, "--isolation", "docker"]).output().unwrap()).ok();
     assert_eq!(world.work.join("folder/made").metadata().unwrap().uid(), user);
+    // Only to an ordinary user can a mode hide a repository.
+    assert!(world.work.join("hidden/.git/HEAD").exists() && !world.work.join("hidden/.git/config").exists());
     assert_eq!(world.sh(&format!("find .. ! -user {user}")).ok(), "");
 }
 
