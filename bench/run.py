@@ -7,7 +7,7 @@ import sys
 
 from lab import PEERS, ROOT, report
 
-BENCHMARKS = ["streams", "server", "real_clis", "python_api", "batches", "web", "soak", "containers"]
+BENCHMARKS = ["streams", "server", "real_clis", "python_api", "batches", "history", "web", "soak", "containers"]
 NODE_SDK = "@anthropic-ai/claude-agent-sdk@0.3.358"
 PEER_SDK = "claude-agent-sdk==0.2.205"
 
