@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{client::*, task, until_file};
-use crate::{faults::claude_like, support::*};
+use crate::faults::claude_like;
 
 #[test]
 fn updates_want_a_credential_and_report_queued_runs_and_their_messages_keep_order() {
