@@ -39,7 +39,8 @@ pub fn routes() -> Vec<Route> {
         Route::get("/api/cli/updates", open)
             .named("follow_updates", "Open a WebSocket whose messages list the brief results of the runs that changed")
             .wants(Credential::TokenOrTicket)
-            .gives(StatusCode::SWITCHING_PROTOCOLS, Content::Empty),
+            .gives(StatusCode::SWITCHING_PROTOCOLS, Content::Empty)
+            .may_fail(&[StatusCode::BAD_REQUEST]),
         Route::get("/api/cli/usage", usage)
             .named("get_usage", "Sum tokens and cost by day and vendor")
             .query::<Period>()
