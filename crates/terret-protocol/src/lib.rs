@@ -16,7 +16,7 @@ mod result;
 pub use batch::{BatchRequest, BatchState, Comparison};
 pub use event::{Answer, Decision, Event, EventBody, McpServerStatus, ToolInfo, ToolKind};
 pub use ids::{RunId, VendorName};
-pub use isolation::{Docker, Isolation, Kubernetes, Mount, Resources};
+pub use isolation::{Docker, Isolation, Kubernetes, Mount, Resources, is_image_name};
 pub use jiff::Timestamp;
 pub use profile::{McpServer, Persona, Policy, Profile, Skill, Toolset};
 pub use refusal::{Refusal, nearest};

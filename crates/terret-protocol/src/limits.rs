@@ -17,6 +17,7 @@ limits! {
     SKILL_FILES = 2_000, "files", "Files in the skill folders of one profile";
     NESTING = 64, "levels", "Nesting of a request's `metadata` or `schema`";
     ARGUMENT_BYTES = 128 * KIB - 1, "bytes", "One argument or environment value of a CLI, which is Linux's limit";
+    IMAGE_NAME_BYTES = 512, "bytes", "The name of a container's image";
     FRAME_BYTES = 64 * MIB, "bytes", "One line or frame of a CLI's output. A longer one is skipped with a note";
     STDERR_NOTES = 200, "lines", "Lines of stderr kept as notes. After that only the tail is kept";
     STDERR_LINE_BYTES = 4 * KIB, "bytes", "The part of one stderr line that is kept";

@@ -1,6 +1,6 @@
 //! The image that runs a vendor's CLI in a container.
 
-use terret_protocol::Refusal;
+use terret_protocol::{Refusal, is_image_name};
 
 use crate::Definition;
 
@@ -17,7 +17,8 @@ impl Recipe {
     pub fn of(definition: &Definition) -> Option<Self> {
         let (name, version, steps) = match definition.package.as_deref() {
             Some(package) => {
-                let (name, version) = package.rsplit_once('@').filter(|_| is_word(package))?;
+                let (name, version) =
+                    package.rsplit_once('@').filter(|_| is_image_name(package.trim_start_matches('@')))?;
                 let steps = include_str!("../images/npm.Dockerfile");
                 (name.rsplit('/').next()?, version, steps.replace("ARG PACKAGE", &format!("ARG PACKAGE={package}")))
             }
@@ -32,14 +33,9 @@ impl Recipe {
 
     pub fn dockerfile(&self, base: Option<&str>) -> Result<String, Refusal> {
         match (base, self.dockerfile.split_once('\n')) {
-            (Some(base), _) if !is_word(base) => Err(Refusal::new("base", "it is not the name of an image")),
+            (Some(base), _) if !is_image_name(base) => Err(Refusal::new("base", "it is not the name of an image")),
             (Some(base), Some((_, rest))) => Ok(format!("ARG BASE={base}\n{rest}")),
             _ => Ok(self.dockerfile.clone()),
         }
     }
-}
-
-/// Safe in a line of a Dockerfile.
-fn is_word(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter))
 }

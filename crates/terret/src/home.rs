@@ -97,6 +97,16 @@ pub(crate) fn write_private_file(path: &Path, content: &Content) -> Result<()> {
     .map_err(Error::at("write", path))
 }
 
+/// Whatever is there, if anything. It follows no link.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
+        Ok(_) => std::fs::remove_file(path),
+        Err(_) => Ok(()),
+    }
+    .map_err(Error::at("remove", path))
+}
+
 /// `None` while another holds the folder's lock.
 pub(crate) fn try_lock_folder(directory: &Path) -> Result<Option<File>> {
     create_private_dir(directory)?;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terret_protocol::{RunId, Timestamp};
 
-use crate::{Error, Harness, Result, harness::Shared, owner, recovery::close_abandoned, store::delete_runs};
+use crate::{Harness, Result, harness::Shared, home::remove, owner, recovery::close_abandoned, store::delete_runs};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -89,15 +89,6 @@ fn remove_unused(Shared { store, home, owner: own, .. }: &Shared, released: &Has
             && !owner::is_alive(home, name)
     };
     entries(&home.processes()).iter().filter(is_dead).try_for_each(|(_, entry)| remove(&entry.path()))
-}
-
-fn remove(path: &Path) -> Result<()> {
-    match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
-        Ok(_) => std::fs::remove_file(path),
-        Err(_) => Ok(()),
-    }
-    .map_err(Error::at("remove", path))
 }
 
 /// Returns whether free pages remain.

@@ -88,7 +88,7 @@ pub(crate) fn close(connection: &Connection, key: i64, reason: FinishReason, err
 /// Keeps the work of a run that has no task to do so. Returns what went wrong.
 pub(crate) async fn keep_patch(shared: &Shared, run: &Stored) -> Result<Option<String>> {
     let Some(worktree) = &run.carry.worktree else { return Ok(None) };
-    let (key, changes) = match worktree.capture(shared, &run.result.run_id).await {
+    let (key, changes) = match worktree.capture(shared, &run.result.run_id, run.carry.contained.as_ref()).await {
         Ok(changes) => (run.key, changes),
         Err(error) => return Ok(Some(format!("No patch could be taken: {error}"))),
     };

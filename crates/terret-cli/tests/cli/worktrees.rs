@@ -55,6 +55,28 @@ fn every_kind_of_change_is_carried_and_git_itself_is_never_touched() {
     assert_eq!(world.terret(&["show", &run.id, "-o", "json"]).json()["changes"]["applied"], true);
 }
 
+/// Run in a repository that [`with_ignored_files`] has prepared, it leaves [`IGNORED_WORK`].
+pub const MOVE_IGNORED: &str = "git mv a.lock b.lock; echo more >> b.lock; mv c.lock 'd\n.lock'; mv draft draft.lock
+    echo forced > forced.lock; git add -f forced.lock; sleep 1.1; cp logo logo.lock; rm logo; echo junk > junk.lock";
+pub const IGNORED_WORK: [&str; 5] = ["b.lock", "d\n.lock", "draft.lock", "forced.lock", "logo"];
+
+pub fn with_ignored_files(world: &World) {
+    let files = "echo '*.lock' > .gitignore; seq 50 > a.lock; echo c > c.lock; echo logo > logo; git add -f . ";
+    world.sh(&format!("{files}; {COMMIT} -m ignored; echo only-copy > draft")).ok();
+}
+
+#[test]
+fn a_file_is_not_lost_by_taking_an_ignored_name() {
+    let world = busy_repository();
+    with_ignored_files(&world);
+    let run = in_worktree(&world, MOVE_IGNORED, &[]).completed("ran");
+    assert_eq!(paths(&run), IGNORED_WORK);
+    world.terret(&["apply", &run.id]).ok();
+    assert_eq!((world.read("draft.lock").as_deref(), world.read("a.lock")), (Some("only-copy\n"), None));
+    assert!(world.read("b.lock").unwrap().ends_with("50\nmore\n"));
+    assert_eq!(paths(&in_worktree(&world, "rm .git/index; mkfifo .git/index; touch made", &[])), ["made"]);
+}
+
 #[test]
 fn a_conflict_says_where_and_changes_nothing() {
     let world = busy_repository();

@@ -82,10 +82,8 @@ async fn pump(
 }
 
 pub(super) async fn spawn(state: Arc<State>, command: &Command) -> io::Result<Process> {
-    let mut wrapped = Command { env: command.env.clone(), cwd: command.cwd.clone(), ..shell(PLAINLY, &[]) };
-    if !state.lasting {
-        wrapped.argv[2] = THEN_SWEEP.into();
-    }
+    let script = if state.lasting { PLAINLY } else { THEN_SWEEP };
+    let mut wrapped = Command { env: command.env.clone(), cwd: command.cwd.clone(), ..shell(script, &[]) };
     wrapped.argv.extend_from_slice(&command.argv);
     state.is_stopping.store(false, Relaxed);
     state.needs_sweep.store(true, Relaxed);

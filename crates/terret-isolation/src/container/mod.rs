@@ -14,7 +14,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use terret_protocol::{Refusal, Resources, RunId};
+use terret_protocol::{Refusal, Resources, RunId, is_image_name};
 use tokio::{io::AsyncReadExt, sync::Mutex};
 
 pub(crate) use self::command::{Chunk, Exec, PIPE_BYTES, shell};
@@ -204,15 +204,9 @@ pub(crate) fn how_to_build(image: &str, site: &Site) -> String {
 }
 
 pub(crate) fn check(image: &Option<String>, resources: &Resources) -> Result<(), Refusal> {
-    let is_reference = |image: &String| {
-        image.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && image.len() <= 512
-            && !image.contains("..")
-            && image.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter))
-    };
     let Resources { cpus, memory_mib, processes } = resources;
     let faults = [
-        ("image", image.as_ref().is_some_and(|image| !is_reference(image)), "it is not the name of an image".into()),
+        ("image", image.as_ref().is_some_and(|image| !is_image_name(image)), "it is not the name of an image".into()),
         ("resources.cpus", cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)), "it must be 0.01 to 4096".into()),
         (
             "resources.memory_mib",

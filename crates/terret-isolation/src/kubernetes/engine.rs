@@ -131,6 +131,11 @@ impl PodEngine {
         unless_gone(call(self.secrets.delete(&self.name, &DeleteParams::default())).await)
     }
 
+    /// A transfer that was cut off looks like any other failure, so each gets a second try.
+    async fn fetch_work_twice(&self) -> io::Result<()> {
+        if self.fetch_work().await.is_ok() { Ok(()) } else { self.fetch_work().await }
+    }
+
     async fn fetch_work(&self) -> io::Result<()> {
         if transfer::has_arrived(self).await? {
             for share in self.site.shares.iter().filter(|share| !share.read_only) {
@@ -153,7 +158,7 @@ impl Engine for PodEngine {
         let attach = self.requests().attach(&self.name, &channels(AGENT)).map_err(io::Error::other)?;
         let (stdin, _, ending) = exec::pipes(call(self.client.connect(attach)).await?, String::new())?.into_pipes();
         *lock(&self.lifeline) = Some((stdin, JoinSet::from_iter([ending])));
-        let mut sending = std::pin::pin!(transfer::send(self, self.site.shares.clone(), true));
+        let mut sending = std::pin::pin!(transfer::fill(self, self.site.shares.clone()));
         let sent = match tokio::time::timeout(NOTICEABLE, &mut sending).await {
             Ok(sent) => sent,
             Err(_) => {
@@ -191,17 +196,14 @@ impl Engine for PodEngine {
     }
 
     async fn send(&self, host: &Path) -> io::Result<()> {
-        transfer::send(self, self.site.shares.iter().filter(|share| share.host == host).cloned().collect(), false).await
+        transfer::send(self, self.site.shares.iter().filter(|share| share.host == host).cloned().collect()).await
     }
 
     async fn bring_back(&self) -> io::Result<()> {
         if self.is_empty.load(Relaxed) {
             return Ok(());
         }
-        // A transfer that was cut off looks like any other failure, so each gets a second try.
-        let Err(error) = patiently(|| async { or_else(self.fetch_work().await, self.fetch_work()).await }).await else {
-            return Ok(());
-        };
+        let Err(error) = patiently(|| self.fetch_work_twice()).await else { return Ok(()) };
         if self.pod().await.is_ok_and(|pod| !pod.as_ref().is_some_and(status::has_files)) {
             return Err(io::Error::other("the Pod has gone, and any work in it"));
         }
@@ -233,10 +235,6 @@ fn channels(container: &str) -> AttachParams {
 
 fn unless_gone<T>(deleted: io::Result<T>) -> io::Result<()> {
     deleted.map(drop).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-async fn or_else(first: io::Result<()>, second: impl Future<Output = io::Result<()>>) -> io::Result<()> {
-    if first.is_ok() { first } else { second.await }
 }
 
 /// Tries again for as long as it is worth waiting for the cluster.

@@ -5,31 +5,47 @@ use std::{ffi::OsStr, fs, io, os::unix::ffi::OsStrExt, path::Path};
 use tokio_util::io::SyncIoBridge;
 
 use crate::{
-    Share,
+    Command, Share,
     container::{Engine, PIPE_BYTES, Side, explain, output, shell},
 };
 
+const UNPACK: &str = "tar -xof - -C /; status=$?; cat > /dev/null; [ $status = 0 ]";
 /// A git directory that the agent cannot reach. Its index describes the files as this machine has them.
 const OWN_GIT: &str = r#"cd "$1" && export GIT_DIR=/tmp/sent GIT_WORK_TREE="$1" GIT_CONFIG_GLOBAL=/dev/null"#;
 const NOTE_SENT: &str = "git init --quiet && git ls-files -z --others | git update-index -z --add --info-only --stdin";
-const LIST_DELETED: &str = r"find . ! -type l ! -perm -u+r -exec chmod u+rX {} \; &&
-git diff-files -z --name-only --diff-filter=D > /tmp/deleted && cat /tmp/deleted";
+/// `find` runs this before it enters a folder.
+const OPEN_UP: &str = r"find . -mindepth 1 \( -type d ! -perm -u+rx -o -type f ! -perm -u+r \) -exec chmod u+rX {} \;";
+const LIST_DELETED: &str = "git diff-files -z --name-only --diff-filter=D > /tmp/deleted && cat /tmp/deleted";
+/// Ignored files come too if the agent tracks them, or if they are old enough to be a deleted one under a new name.
 /// Several archives may result, since not every tar reads a list whose names may hold anything.
-const PACK_CHANGED: &str = "git diff-files -z --name-only --diff-filter=d > /tmp/changed &&
-git ls-files -z --others --exclude-standard >> /tmp/changed && xargs -0 -r tar -cf - -- < /tmp/changed";
+const PACK_CHANGED: &str = r#"those() { xargs -0 -r sh -c "for file; do if $1; then printf '%s\0' \"\$file\"; fi; done" sh; }
+{ git diff-files -z --name-only --diff-filter=d && git ls-files -z --others --exclude-standard &&
+  if [ -f .git/index ]; then
+    GIT_INDEX_FILE=.git/index git ls-files -z --cached --ignored --exclude-standard | those '[ -f "$file" ]'
+  fi &&
+  if [ -s /tmp/deleted ]; then
+    git ls-files -z --others --ignored --exclude-standard | those '[ -f "$file" ] && ! [ "$file" -nt /tmp/arrived ]'
+  fi
+} > /tmp/changed && sort -zu -o /tmp/changed /tmp/changed && xargs -0 -r tar -cf - -- < /tmp/changed"#;
 const NOTE_RETURNED: &str = "git update-index -z --force-remove --stdin < /tmp/deleted &&
 git update-index -z --add --replace --info-only --stdin < /tmp/changed";
 /// Until this is there, what a Pod holds is only part of what was sent, and must not come back.
 const ARRIVED: &str = "/tmp/arrived";
 
-/// With `is_all`, these are the site's shares, and the Pod has had none before.
-pub(super) async fn send(engine: &dyn Engine, shares: Vec<Share>, is_all: bool) -> io::Result<()> {
-    let mut script = "tar -xof - -C /; status=$?; cat > /dev/null; [ $status = 0 ]".to_owned();
-    let tree = shares.iter().find(|share| share.is_work_tree && is_all).map(|share| share.inside.to_string_lossy());
-    script.extend(tree.is_some().then(|| format!(" && {OWN_GIT} && {NOTE_SENT}")));
-    script.extend(is_all.then(|| format!(" && : > {ARRIVED}")));
-    let command = shell(&script, &[tree.as_deref().unwrap_or_default()]);
-    let (stdin, _, ending) = engine.exec(Side::Apart, &command).await?.into_pipes();
+/// Sends all the shares to a Pod that has had none.
+pub(super) async fn fill(engine: &dyn Engine, shares: Vec<Share>) -> io::Result<()> {
+    let tree = shares.iter().find(|share| share.is_work_tree).map(|share| share.inside.to_string_lossy());
+    let note = if tree.is_some() { format!("{OWN_GIT} && {NOTE_SENT}") } else { ":".into() };
+    let command = shell(&format!("{UNPACK} && {note} && : > {ARRIVED}"), &[tree.as_deref().unwrap_or_default()]);
+    feed(engine, &command, shares).await
+}
+
+pub(super) async fn send(engine: &dyn Engine, shares: Vec<Share>) -> io::Result<()> {
+    feed(engine, &shell(UNPACK, &[]), shares).await
+}
+
+async fn feed(engine: &dyn Engine, command: &Command, shares: Vec<Share>) -> io::Result<()> {
+    let (stdin, _, ending) = engine.exec(Side::Apart, command).await?.into_pipes();
     let writer = io::BufWriter::with_capacity(PIPE_BYTES, SyncIoBridge::new(stdin));
     let packing = tokio::task::spawn_blocking(move || pack(&shares, writer));
     match (ending.await, packing.await?) {
@@ -64,9 +80,12 @@ pub(super) async fn has_arrived(engine: &dyn Engine) -> io::Result<bool> {
 /// The share changes only once all that is new has arrived. Of a work tree, only what has changed is fetched.
 pub(super) async fn bring_back(engine: &dyn Engine, share: &Share) -> io::Result<()> {
     let in_share = |script: &str| shell(&format!("{OWN_GIT} && {script}"), &[&share.inside.to_string_lossy()]);
-    let deleted =
-        if share.is_work_tree { Some(output(engine, Side::Apart, &in_share(LIST_DELETED)).await?) } else { None };
-    let pack = in_share(if share.is_work_tree { PACK_CHANGED } else { "tar -cf - ." });
+    let (deleted, pack) = if share.is_work_tree {
+        let deleted = output(engine, Side::Apart, &in_share(&format!("{OPEN_UP} && {LIST_DELETED}"))).await?;
+        (Some(deleted), in_share(&format!("{{ {PACK_CHANGED}; }}")))
+    } else {
+        (None, in_share(&format!("{OPEN_UP} && tar -cf - .")))
+    };
     let (_, stdout, ending) = engine.exec(Side::Apart, &pack).await?.into_pipes();
     let scratch = tempfile::tempdir_in(share.host.with_file_name(""))?;
     let (new, reader, is_work_tree) = (scratch.path().join("new"), SyncIoBridge::new(stdout), share.is_work_tree);

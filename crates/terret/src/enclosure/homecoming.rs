@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    home::create_private_dir,
+    home::{create_private_dir, remove},
     worktree::git::{Git, write},
 };
 
@@ -28,6 +28,12 @@ pub(super) struct Homecoming<'a> {
     notes: Vec<String>,
 }
 
+struct Checkout {
+    head: String,
+    commit: Option<String>,
+    operation: Operation,
+}
+
 impl<'a> Homecoming<'a> {
     /// Returns what the user should know.
     pub async fn of(loan: &'a Loan<'a>, terms: Terms, env: &Environment, run: &'a RunId) -> Result<Vec<String>> {
@@ -35,8 +41,12 @@ impl<'a> Homecoming<'a> {
             (Git::at(env, &loan.tree()).on_files_in(&loan.tree()), Git::at(env, &loan.workspace.host));
         let mut homecoming = Self { loan, terms, agents, users, run, notes: Vec::new() };
         homecoming.leave_only_data()?;
+        let staged = homecoming.staged().await?;
+        // Before the objects are taken, so that this one is among them. An index with conflicts has none.
+        let staged_tree =
+            if staged.is_empty() { None } else { homecoming.agents.text(&["write-tree", "--missing-ok"]).await.ok() };
         homecoming.take_objects().await?;
-        homecoming.take_refs_and_checkout().await.map(|()| homecoming.notes)
+        homecoming.take_history(&staged, staged_tree).await.map(|()| homecoming.notes)
     }
 
     /// So that this machine's git can read it.
@@ -49,9 +59,7 @@ impl<'a> Homecoming<'a> {
             }
         }
         // Each would lead git to another repository.
-        for name in ["commondir", ".git", ALTERNATES] {
-            let _ = fs::remove_file(dot_git.join(name)).or_else(|_| fs::remove_dir_all(dot_git.join(name)));
-        }
+        ["commondir", ".git", ALTERNATES].iter().try_for_each(|name| remove(&dot_git.join(name)))?;
         create_private_dir(&dot_git.join("objects/info"))?;
         write(&dot_git.join("config"), &self.terms.config)
     }
@@ -59,16 +67,16 @@ impl<'a> Homecoming<'a> {
     /// All of them, so that what only the index, a rebase or a reflog reaches is not lost either.
     async fn take_objects(&self) -> Result<()> {
         let (dot_git, pack) = (self.loan.dot_git(), self.loan.tree().join("objects"));
+        let objects = self.users.path_of("objects").await?;
         let ids = self.agents.bytes(&["cat-file", "--batch-all-objects", "--batch-check=%(objectname)"]).await?;
-        write(&dot_git.join(ALTERNATES), format!("{}\n", self.users.path_of("objects").await?.display()))?;
+        write(&dot_git.join(ALTERNATES), format!("{}\n", objects.display()))?;
         if ids.is_empty() {
             return Ok(());
         }
         let name = self.agents.fed(&ids, &["pack-objects", "--quiet", &pack.to_string_lossy()]).await?;
         let pack = format!("{}-{}.pack", pack.display(), String::from_utf8_lossy(&name).trim());
         self.users.reading(Path::new(&pack), &["index-pack", "--stdin", "--fsck-objects"]).await?;
-        let (from, to) =
-            (dot_git.join("lfs/objects"), self.users.path_of("objects").await?.with_file_name("lfs/objects"));
+        let (from, to) = (dot_git.join("lfs/objects"), objects.with_file_name("lfs/objects"));
         for file in walkdir::WalkDir::new(&from).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
             let target = to.join(file.path().strip_prefix(&from).unwrap_or(file.path()));
             if !target.exists() {
@@ -80,7 +88,7 @@ impl<'a> Homecoming<'a> {
         Ok(())
     }
 
-    async fn take_refs_and_checkout(&mut self) -> Result<()> {
+    async fn take_history(&mut self, staged: &[u8], staged_tree: Option<String>) -> Result<()> {
         let (head, mut changed) = (self.agents.head().await?, refs(&self.agents).await?);
         changed.retain(|name, id| self.terms.refs.get(name) != Some(id));
         let stashes = self
@@ -90,33 +98,40 @@ impl<'a> Homecoming<'a> {
             .unwrap_or_default();
         let operation = Operation::read(&self.loan.dot_git());
         let has_moved = !changed.is_empty() || head != self.terms.head || operation != self.terms.operation;
-        let staged = self.staged().await?;
         if !has_moved && stashes.is_empty() && staged.is_empty() {
             return Ok(());
         }
-        let commit = self.agents.text(&["rev-parse", "--verify", "HEAD"]).await.ok();
+        let commit = self.agents.commit().await;
         let tips: String = changed.values().chain(&commit).map(|id| format!("{id}\n")).collect();
         self.users.fed(tips.as_bytes(), &["rev-list", "--quiet", "--objects", "--stdin", "--not", "--all"]).await?;
 
-        let git_dir = self.users.git_dir().await?;
         let is_as_lent = self.users.head().await? == self.terms.head
-            && self.users.text(&["rev-parse", "--verify", "HEAD"]).await.ok() == self.terms.commit
-            && Operation::read(&git_dir) == self.terms.operation;
+            && self.users.commit().await == self.terms.commit
+            && Operation::read(&self.users.git_dir().await?) == self.terms.operation;
         let barred = self.take_refs(&changed, is_as_lent).await?;
         let stranded = operation.autostash().filter(|_| !is_as_lent && operation != self.terms.operation);
         let stashes = stashes.lines().rev().filter_map(|line| line.split_once(' '));
         for (id, message) in stashes.chain(stranded.as_deref().map(|id| (id, "autostash"))) {
             self.users.bytes(&["stash", "store", "--quiet", &format!("--message={message}"), id]).await?;
         }
-        if !is_as_lent {
-            if let Some(commit) = commit.filter(|_| !head.starts_with("ref: ") && head != self.terms.head) {
-                self.set_aside("refs/HEAD", &commit, "your checkout moved").await?;
-            }
-            self.notes
-                .push("Your checkout moved while the agent worked, so HEAD and the index are as you left them.".into());
-            return Ok(());
+        if is_as_lent {
+            return self.check_out(Checkout { head, commit, operation }, &barred, staged).await;
         }
-        // The files are those of the commit that the agent ended on.
+        if let Some(commit) = commit.filter(|_| !head.starts_with("ref: ") && head != self.terms.head) {
+            self.set_aside("commits are", "refs/HEAD", &commit, "your checkout moved").await?;
+        }
+        let committed = self.agents.text(&["rev-parse", "--verify", "HEAD^{tree}"]).await.ok();
+        if let Some(tree) = staged_tree.filter(|tree| Some(tree) != committed.as_ref()) {
+            self.set_aside("staged files are", "refs/staged", &tree, "your checkout moved").await?;
+        }
+        self.notes
+            .push("Your checkout moved while the agent worked, so HEAD and the index are as you left them.".into());
+        Ok(())
+    }
+
+    /// The files are those of the commit that the agent ended on, so the rest must follow.
+    async fn check_out(&self, agents: Checkout, barred: &BTreeSet<String>, staged: &[u8]) -> Result<()> {
+        let Checkout { head, commit, operation } = agents;
         let reason = self.reason();
         match (head.strip_prefix("ref: ").filter(|branch| !barred.contains(*branch)), commit) {
             _ if head == self.terms.head => {}
@@ -127,10 +142,10 @@ impl<'a> Homecoming<'a> {
             (None, None) => {}
         }
         if operation != self.terms.operation {
-            operation.no_more_able_than(&self.terms.operation).write(&git_dir)?;
+            operation.no_more_able_than(&self.terms.operation).write(&self.users.git_dir().await?)?;
         }
         if !staged.is_empty() {
-            self.users.fed(&staged, &["update-index", "--replace", "-z", "--index-info"]).await?;
+            self.users.fed(staged, &["update-index", "--replace", "-z", "--index-info"]).await?;
             self.users.bytes(&["update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh"]).await?;
         }
         Ok(())
@@ -145,19 +160,19 @@ impl<'a> Homecoming<'a> {
         for (name, id) in changed {
             let before = self.terms.refs.get(name).map_or("", String::as_str);
             if barred.contains(name) {
-                self.set_aside(name, id, &format!("you are working on {name}")).await?;
+                self.set_aside("commits are", name, id, &format!("you are working on {name}")).await?;
             } else if self.users.bytes(&["update-ref", "-m", &self.reason(), name, id, before]).await.is_err() {
-                self.set_aside(name, id, &format!("{name} moved meanwhile")).await?;
+                self.set_aside("commits are", name, id, &format!("{name} moved meanwhile")).await?;
                 barred.insert(name.clone());
             }
         }
         Ok(barred)
     }
 
-    async fn set_aside(&mut self, name: &str, id: &str, why: &str) -> Result<()> {
+    async fn set_aside(&mut self, what: &str, name: &str, id: &str, why: &str) -> Result<()> {
         let aside = name.replacen("refs/", &format!("refs/terret/{}/", self.run.short()), 1);
         self.users.bytes(&["update-ref", &aside, id]).await?;
-        self.notes.push(format!("The agent's commits are at {aside}, because {why}."));
+        self.notes.push(format!("The agent's {what} at {aside}, because {why}."));
         Ok(())
     }
 

@@ -44,7 +44,7 @@ pub(super) struct Terms {
 
 impl Loan<'_> {
     pub fn tree(&self) -> PathBuf {
-        self.directory.join("repository")
+        tree_in(self.directory)
     }
 
     pub fn lent_index(&self) -> PathBuf {
@@ -65,14 +65,17 @@ impl Loan<'_> {
 
     /// A conversation in a worktree goes on with the one that it has.
     pub async fn lend(&self, env: &Environment) -> Result<Vec<Share>> {
-        let source = Git::at(env, &self.workspace.host);
+        let (source, mut shares, is_made) =
+            (Git::at(env, &self.workspace.host), vec![self.share()], self.terms().exists());
+        if is_made && self.files == Files::Copied {
+            return Ok(shares);
+        }
         let counted = source.text(&["count-objects", "-v"]).await?;
         let borrowed = counted.lines().filter_map(|line| line.strip_prefix("alternate: ")).map(PathBuf::from);
         let stores: Vec<PathBuf> = [source.path_of("objects").await?].into_iter().chain(borrowed).collect();
-        if !self.terms().exists() {
+        if !is_made {
             self.make(env, &source, &stores).await?;
         }
-        let mut shares = vec![self.share()];
         if self.files == Files::Copied {
             return Ok(shares);
         }
@@ -105,8 +108,7 @@ impl Loan<'_> {
         create_private_dir(&tree)?;
         let own = copy_history(env, source, &tree, &stores[0]).await?;
         let config = fs::read_to_string(dot_git.join("config")).map_err(Error::at("read", &dot_git))?;
-        let (commit, operation) =
-            (own.text(&["rev-parse", "--verify", "HEAD"]).await.ok(), Operation::read(&source.git_dir().await?));
+        let (commit, operation) = (own.commit().await, Operation::read(&source.git_dir().await?));
         let terms = Terms { head: own.head().await?, commit, refs: refs(&own).await?, operation, config };
         if self.files == Files::Copied {
             keep_only_head(&own, &dot_git, &terms).await?;
@@ -140,6 +142,10 @@ impl Loan<'_> {
             ))
         })
     }
+}
+
+pub(super) fn tree_in(directory: &Path) -> PathBuf {
+    directory.join("repository")
 }
 
 pub(super) async fn refs(git: &Git) -> Result<BTreeMap<String, String>> {

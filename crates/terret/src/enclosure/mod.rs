@@ -19,7 +19,7 @@ use self::loan::Loan;
 use crate::{
     Error, Result,
     harness::Shared,
-    home::{create_private_dir, open_private_file},
+    home::{Home, create_private_dir, open_private_file},
     store::{Carry, Stored},
     worktree::git::{Git, write},
 };
@@ -37,6 +37,17 @@ const MOUNT_POINTS: &str = "mount-points.json";
 pub(crate) struct Contained {
     /// The run that its directory is named after.
     pub first_run: RunId,
+}
+
+impl Contained {
+    fn directory(&self, home: &Home) -> PathBuf {
+        home.containers().join(&self.first_run.0)
+    }
+
+    /// The `.git` that its containers have.
+    pub fn dot_git(&self, home: &Home) -> PathBuf {
+        loan::tree_in(&self.directory(home)).join(".git")
+    }
 }
 
 pub(crate) struct Enclosure {
@@ -61,7 +72,7 @@ impl Enclosure {
     /// `None` for a run that sees all of this machine.
     pub fn of(shared: &Shared, run_id: &RunId, request: &Request, carry: &Carry) -> Option<Self> {
         let (home, isolation) = (&shared.home, request.isolation.as_ref()?);
-        let directory = home.containers().join(&carry.contained.as_ref()?.first_run.0);
+        let directory = carry.contained.as_ref()?.directory(home);
         let (root, original) = match &carry.worktree {
             Some(worktree) => (worktree.tree(home), worktree.root.clone()),
             None => (request.workdir.clone(), request.workdir.clone()),

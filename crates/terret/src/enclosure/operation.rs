@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, worktree::git::write};
+use crate::{Error, Result, home::remove, worktree::git::write};
 
 const NAMES: [&str; 11] = [
     "CHERRY_PICK_HEAD",
@@ -40,9 +40,7 @@ impl Operation {
 
     /// In place of any other.
     pub fn write(&self, git_dir: &Path) -> Result<()> {
-        for path in NAMES.map(|name| git_dir.join(name)) {
-            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
-        }
+        NAMES.iter().try_for_each(|name| remove(&git_dir.join(name)))?;
         self.0.iter().try_for_each(|(name, bytes)| {
             let path = git_dir.join(name);
             fs::create_dir_all(path.with_file_name("")).map_err(Error::at("create", &path))?;

@@ -34,7 +34,7 @@ impl Driver {
         let outcome = self.shell(&script).await;
         if is_new_worktree {
             self.collect_files().await?;
-            worktree.start_from_here(&self.shared).await.map_err(cannot_make)?;
+            worktree.start_from_here(&self.shared, self.journal.carry.contained.as_ref()).await.map_err(cannot_make)?;
         }
         match outcome? {
             (0, _) => Ok(()),
@@ -48,7 +48,7 @@ impl Driver {
     /// An agent's work is kept however the run ends.
     pub(super) async fn keep_patch(&mut self) -> Result<(), Stop> {
         let Some(worktree) = self.journal.carry.worktree.clone() else { return Ok(()) };
-        match worktree.capture(&self.shared, &self.job.run_id).await {
+        match worktree.capture(&self.shared, &self.job.run_id, self.journal.carry.contained.as_ref()).await {
             Ok(changes) => self.journal.edit().changes = changes,
             Err(error) => {
                 let message = format!(

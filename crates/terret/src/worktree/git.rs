@@ -104,6 +104,11 @@ impl Git {
         }
     }
 
+    /// `None` on a branch that has none yet.
+    pub async fn commit(&self) -> Option<String> {
+        self.text(&["rev-parse", "--verify", "HEAD"]).await.ok()
+    }
+
     pub async fn git_dir(&self) -> Result<PathBuf> {
         self.text(&["rev-parse", "--absolute-git-dir"]).await.map(PathBuf::from)
     }

@@ -6,22 +6,29 @@
 mod apply;
 pub(crate) mod git;
 mod history;
+mod ignored;
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use terret_protocol::{Changes, FileChange, Refusal, RunId};
 
-use self::git::{Git, copy_index, write};
 pub(crate) use self::history::copy_history;
+use self::{
+    git::{Git, copy_index, write},
+    ignored::Ignored,
+};
 use crate::{
     Error, Result,
+    enclosure::Contained,
     harness::Shared,
     home::{Home, create_private_dir},
 };
 
 /// Holds the id of the tree that patches start from. Until it exists, the worktree is not whole.
 const BASE: &str = "base";
+/// Written once the files are all there, so that none of them is newer.
+const COPIED: &str = "copied";
 const SUBMODULE: &str = "160000 ";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +90,7 @@ impl Worktree {
         self.in_tree(shared)
             .bytes(&["-c", "checkout.workers=0", "read-tree", "--reset", "-u", "--no-recurse-submodules", &base])
             .await?;
+        write(&store.join(COPIED), "")?;
         create_private_dir(&self.workdir(&shared.home))?;
         self.give_history(shared, &users).await?;
         write(&store.join(BASE), &base)?;
@@ -108,20 +116,38 @@ impl Worktree {
     }
 
     /// What a set-up command made is no work of the agent's.
-    pub async fn start_from_here(&self, shared: &Shared) -> Result<()> {
-        write(&self.store(&shared.home).join(BASE), self.in_tree(shared).snapshot().await?)
+    pub async fn start_from_here(&self, shared: &Shared, contained: Option<&Contained>) -> Result<()> {
+        let file = self.store(&shared.home).join(BASE);
+        let base = std::fs::read_to_string(&file).map_err(Error::at("read", &file))?;
+        write(&file, self.snapshot(shared, &base, contained).await?)
     }
 
     /// Keeps all that differs from the starting state as the run's patch. `None` if the worktree was never made.
-    pub async fn capture(&self, shared: &Shared, run: &RunId) -> Result<Option<Changes>> {
+    pub async fn capture(
+        &self,
+        shared: &Shared,
+        run: &RunId,
+        contained: Option<&Contained>,
+    ) -> Result<Option<Changes>> {
         let Ok(base) = std::fs::read_to_string(self.store(&shared.home).join(BASE)) else { return Ok(None) };
         let git = self.in_tree(shared);
         // A Terret that was killed may have left it.
         let _ = std::fs::remove_file(self.store(&shared.home).join("index.lock"));
-        let now = self.snapshot_through_new_repositories(shared, &git).await?;
+        let now = self.snapshot(shared, &base, contained).await?;
         create_private_dir(&shared.home.patches())?;
         git.write_patch(&base, &now, &shared.home.patch(run)).await?;
         Ok(Some(changes(&git.text(&["diff-tree", "-r", "-M", "--numstat", "-z", &base, &now]).await?)))
+    }
+
+    /// Records all that counts as work, and returns the tree's id.
+    async fn snapshot(&self, shared: &Shared, base: &str, contained: Option<&Contained>) -> Result<String> {
+        let (git, tree) = (self.in_tree(shared), self.tree(&shared.home));
+        let now = self.snapshot_through_new_repositories(shared, &git).await?;
+        let dot_git = contained.map_or_else(|| tree.join(".git"), |contained| contained.dot_git(&shared.home));
+        let copied = self.store(&shared.home).join(COPIED);
+        let copied_at = copied.metadata().and_then(|file| file.modified()).map_err(Error::at("read", &copied))?;
+        let ignored = Ignored { git: &git, tree: &tree, agents_index: &dot_git.join("index"), copied_at };
+        if ignored.add_work(base, &now).await? { git.text(&["write-tree"]).await } else { Ok(now) }
     }
 
     /// Scaffolding tools run `git init`, and git would record such a folder as a bare link or not at all.

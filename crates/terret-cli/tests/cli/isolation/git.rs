@@ -78,11 +78,14 @@ fn the_index_comes_home_and_keeps_what_was_staged(place: &str) {
 
 fn a_checkout_that_moved_is_left_alone(place: &str) {
     let world = world_on(place);
-    let (terret, id, _) = start_on(&world, place, "git checkout -qb topic && git commit -qm agents --allow-empty", &[]);
+    let script = "git checkout -qb topic && git commit -qm agents --allow-empty && echo only > a && git add a && rm a";
+    let (terret, id, _) = start_on(&world, place, script, &[]);
     world.sh("git checkout -qb next && touch staged && git add staged").ok();
     world.terret(&["cancel", &id]).ok();
     assert!(world.finished(terret.wait()).notes().contains("Your checkout moved"));
     assert_eq!(world.sh("git status -sb; git log -1 --format=%s topic").ok(), "## next\nA  staged\nagents\n");
+    let staged = "git gc -q --prune=now; git show $(git for-each-ref --format='%(refname)' 'refs/terret/*/staged'):a";
+    assert_eq!(world.sh(staged).ok(), "only\n");
 }
 
 fn the_users_own_settings_hold(place: &str) {

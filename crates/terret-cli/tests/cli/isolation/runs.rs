@@ -3,12 +3,14 @@
 use rustix::process::Signal;
 
 use super::*;
+use crate::worktrees::{IGNORED_WORK, MOVE_IGNORED, with_ignored_files};
 
 everywhere!(only_named_variables_and_no_privileges: on_docker, on_podman, on_kubernetes);
 everywhere!(s7_a_cancel_keeps_the_work_and_leaves_nothing: on_docker, on_podman, on_kubernetes);
 everywhere!(l6_a_killed_terret_leaves_nothing_running: on_docker, on_podman, on_kubernetes);
 everywhere!(a_kill_for_memory_is_reported: on_docker, on_podman, on_kubernetes);
 everywhere!(a_patch_holds_every_kind_of_change: on_docker, on_kubernetes);
+everywhere!(a_file_is_not_lost_by_taking_an_ignored_name: on_docker, on_kubernetes);
 everywhere!(files_and_folders_can_trade_places: on_docker, on_kubernetes);
 everywhere!(a_missing_local_image_names_the_command: on_docker, on_kubernetes);
 
@@ -84,11 +86,18 @@ fn a_patch_holds_every_kind_of_change(place: &str) {
     assert_eq!(std::fs::read(world.work.join("sub/binary")).unwrap(), b"\0\xff");
 }
 
+fn a_file_is_not_lost_by_taking_an_ignored_name(place: &str) {
+    let world = world_on(place);
+    with_ignored_files(&world);
+    assert_eq!(changed(&run_on(&world, place, MOVE_IGNORED, &["--worktree"])), IGNORED_WORK);
+}
+
 fn files_and_folders_can_trade_places(place: &str) {
     let world = world_on(place);
     ["linked/file", "flattened/file", "deepened"].into_iter().for_each(|name| world.put(name, name));
     let script = "mv linked moved; ln -s moved linked; rm -r flattened deepened made; echo > flattened; mkdir deepened;
-        echo > deepened/file; echo x > closed; chmod 0 closed; git checkout -q notes.txt";
+        echo > deepened/file; echo x > closed; chmod 0 closed; git checkout -q notes.txt;
+        mkdir shut ~/shut; echo x | tee shut/file > ~/shut/file; chmod 400 shut ~/shut; echo ran";
     let finished = run_on(&world, place, script, &["--worktree", "--setup", "echo by-setup | tee made > notes.txt"]);
     let expected = [
         "closed",
@@ -100,8 +109,9 @@ fn files_and_folders_can_trade_places(place: &str) {
         "made",
         "moved/file",
         "notes.txt",
+        "shut/file",
     ];
-    assert_eq!(changed(&finished), expected);
+    assert_eq!(changed(&finished.completed("ran")), expected);
 }
 
 fn a_missing_local_image_names_the_command(place: &str) {
