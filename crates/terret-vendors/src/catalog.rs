@@ -35,7 +35,11 @@ impl Catalog {
         registered: BTreeMap<String, DialectFactory>,
     ) -> Result<Self, Refusal> {
         let mut catalog = Self { configured: BTreeMap::new(), registered };
-        for (name, entry) in entries {
+        // Overrides come first, since what extends a built-in takes them too.
+        let (overrides, others): (Vec<_>, Vec<_>) = entries
+            .iter()
+            .partition(|(name, entry)| entry.extends.is_none() && built_in_names().contains(&name.as_str()));
+        for (name, entry) in overrides.into_iter().chain(others) {
             let definition = catalog.resolve(name, entry).map_err(|refusal| {
                 let field = format!("vendors.{name}.{}", refusal.field);
                 Refusal { field: field.trim_end_matches('.').to_owned(), ..refusal }
@@ -79,9 +83,11 @@ impl Catalog {
             return Err(Refusal::new("", "a vendor's name takes letters, digits, `-` and `_`"));
         }
         let base = match &entry.extends {
-            Some(base) => Some(built_in(base).ok_or_else(|| {
-                Refusal::new("extends", format!("no built-in is called `{base}`")).suggest(base, built_in_names())
-            })?),
+            Some(base) => {
+                Some(self.get(base).ok().filter(|_| built_in_names().contains(&base.as_str())).ok_or_else(|| {
+                    Refusal::new("extends", format!("no built-in is called `{base}`")).suggest(base, built_in_names())
+                })?)
+            }
             None => built_in(name),
         };
         let mut merged = base.as_ref().map_or_else(|| json!({}), |base| json!(**base));

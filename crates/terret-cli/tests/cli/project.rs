@@ -52,6 +52,16 @@ fn it_is_idempotent_and_takes_back_exactly_what_it_wrote() {
 }
 
 #[test]
+fn a_file_that_it_made_goes_again_whatever_it_held() {
+    let world = World::new();
+    let remote = json!({"toolsets": [{"id": "t", "mcp_servers": [{"name": "a", "url": "http://127.0.0.1:9/*"}]}]});
+    for (profile, is_there) in [(remote, true), (json!({}), false)] {
+        world.terret(&["project", "claude", "--profile", &world.file("profile.json", profile.to_string())]).ok();
+        assert_eq!(world.read(".mcp.json").is_some(), is_there);
+    }
+}
+
+#[test]
 fn a_conflict_changes_nothing() {
     let conflicts = [
         ("claude", ".mcp.json", r#"{"mcpServers": {"lab": {"command": "theirs"}}}"#),

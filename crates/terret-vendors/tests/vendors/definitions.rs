@@ -51,12 +51,13 @@ fn no_built_in_puts_the_prompt_or_the_instructions_in_argv() {
 
 #[test]
 fn an_entry_overrides_a_built_in_field_by_field() {
-    let config = "vendors.claude = { program = '/opt/claude', env = { EXTRA = '1' } }\nvendors.twin.extends = 'claude'";
+    let config =
+        "vendors.claude = { program = '/opt/claude', env = { EXTRA = '1' } }\nvendors.alias.extends = 'claude'";
     let (plain, catalog) = (catalog("").unwrap().get("claude").unwrap(), catalog(config).unwrap());
     let changed = catalog.get("claude").unwrap();
     assert_eq!((&changed.argv, changed.env.len()), (&plain.argv, plain.env.len() + 1));
     assert_eq!(launch(config, "claude", json!({})).unwrap().argv[0], "/opt/claude");
-    assert_eq!(launch(config, "twin", json!({})).unwrap().argv[0], "claude");
+    assert_eq!(launch(config, "alias", json!({})).unwrap().argv[0], "/opt/claude");
 }
 
 #[test]

@@ -32,8 +32,9 @@ pub(super) fn update(
     for stale in before.iter().filter(|earlier| !wanted.iter().any(|entry| is_same_place(earlier, entry))) {
         remove(&top, &stale.keys, stale);
     }
-    let is_left_empty = top.properties().is_empty() && !text.contains("//") && !text.contains("/*");
-    Ok(if is_left_empty { String::new() } else { root.to_string() })
+    let new = root.to_string();
+    let has_comment = new.contains('/');
+    Ok(if top.properties().is_empty() && !has_comment { String::new() } else { new })
 }
 
 /// Returns whether it wrote anything.
