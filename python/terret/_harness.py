@@ -97,7 +97,8 @@ class CodingCliHarness:
         budget: Budget | None = None,
     ) -> Started[BatchResult]:
         """Runs many requests under one budget. Under a `name`, a second call repeats no task that has finished."""
-        orders = [Order(task, {}, None) for task in tasks]
+        # One more than the limit is enough to be refused, and `tasks` may be endless.
+        orders = [Order(task, {}, None) for task in itertools.islice(tasks, _native.BATCH_TASKS + 1)]
         requests = [json.loads(order.json) for order in orders]
         batch = {"tasks": requests, "name": name, "concurrency": concurrency, "budget": budget or {}}
         return batch_result(self._harness.batch(encode(batch)), orders)

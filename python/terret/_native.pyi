@@ -5,6 +5,8 @@ from typing import Generic, TypeVar
 _T_co = TypeVar("_T_co", covariant=True)
 
 VERSION: str
+BATCH_TASKS: int
+JSON_NESTING: int
 
 def main(arguments: list[str]) -> int: ...
 def shut_down() -> None: ...

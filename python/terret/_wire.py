@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ._native import JSON_NESTING
+
 if TYPE_CHECKING:
     from .protocol import RunResult
 
@@ -16,6 +18,8 @@ def encode(value: object) -> str:
         return json.dumps(value, default=_plain, allow_nan=False)
     except TypeError as error:
         raise ValueError(str(error)) from None
+    except RecursionError:
+        raise ValueError(f"it is nested more than {JSON_NESTING} levels deep") from None
 
 
 def _plain(value: object) -> object:

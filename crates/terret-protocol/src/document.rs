@@ -2,8 +2,9 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use toml_parser::lexer::TokenKind;
 
-use crate::Refusal;
+use crate::{Refusal, limits};
 
 /// Editors on Windows put a byte-order mark at the start of a UTF-8 file.
 pub fn without_bom(text: &str) -> &str {
@@ -26,17 +27,45 @@ pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
 pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
     // TOML keeps the line endings inside a multi-line string, and a saved file must read like a clean one.
     let text = without_bom(text).replace("\r\n", "\n");
-    let at_line = |mut refusal: Refusal, error: &toml::de::Error| {
-        if let Some(span) = error.span() {
-            let line = text.as_bytes()[..span.start.min(text.len())].iter().filter(|byte| **byte == b'\n').count() + 1;
+    let at_line = |mut refusal: Refusal, offset: Option<usize>| {
+        if let Some(offset) = offset {
+            let line = text.as_bytes()[..offset.min(text.len())].iter().filter(|byte| **byte == b'\n').count() + 1;
             refusal.message += &format!(" at line {line}");
         }
         refusal
     };
+    if let Some(offset) = first_too_deep(&text) {
+        return Err(at_line(too_deep("", limits::TOML_NESTING), Some(offset)));
+    }
+    let start = |error: &toml::de::Error| error.span().map(|span| span.start);
     let reader =
-        toml::Deserializer::parse(&text).map_err(|error| at_line(Refusal::new("", error.message()), &error))?;
+        toml::Deserializer::parse(&text).map_err(|error| at_line(Refusal::new("", error.message()), start(&error)))?;
     serde_path_to_error::deserialize(reader)
-        .map_err(|error| at_line(explain(error.path(), error.inner().message()), error.inner()))
+        .map_err(|error| at_line(explain(error.path(), error.inner().message()), start(error.inner())))
+}
+
+/// The parser limits dotted keys and brackets each alone, and together they would overflow the stack.
+fn first_too_deep(toml: &str) -> Option<usize> {
+    let (mut open, mut depth) = (Vec::new(), 0);
+    let token = toml_parser::Source::new(toml).lex().find(|token| {
+        match token.kind() {
+            TokenKind::Dot => depth += 1,
+            TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket => {
+                open.push(depth);
+                depth += 1;
+            }
+            TokenKind::RightSquareBracket | TokenKind::RightCurlyBracket => depth = open.pop().unwrap_or(0),
+            TokenKind::Comma => depth = open.last().map_or(0, |outer| outer + 1),
+            TokenKind::Newline if open.is_empty() => depth = 0,
+            _ => {}
+        }
+        depth > limits::TOML_NESTING
+    });
+    token.map(|token| token.span().start())
+}
+
+pub fn too_deep(field: &str, levels: u64) -> Refusal {
+    Refusal::new(field, format!("it is nested more than {levels} levels deep"))
 }
 
 /// JSON if the text opens an object, which no TOML document can; TOML otherwise.
@@ -62,6 +91,9 @@ pub fn overlay(base: &mut Value, over: Value) {
 fn explain(path: &serde_path_to_error::Path, message: &str) -> Refusal {
     let field = path.to_string();
     let field = if matches!(field.as_str(), "." | "?") { "" } else { &field };
+    if message == "recursion limit exceeded" {
+        return too_deep(field.split(['.', '[']).next().unwrap_or_default(), limits::JSON_NESTING);
+    }
     for (opening, what) in [("unknown field `", "key"), ("unknown variant `", "value")] {
         if let Some((given, known)) = message.strip_prefix(opening).and_then(|rest| rest.rsplit_once("`, expected ")) {
             let known = known.split('`').skip(1).step_by(2);

@@ -88,7 +88,7 @@ pub struct Resources {
 /// Such a name is safe in an engine's address and in a line of a Dockerfile.
 pub fn is_image_name(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.len() as u64 <= crate::limits::IMAGE_NAME_BYTES
+        && text.len() as u64 <= crate::limits::NAME_BYTES
         && !text.contains("..")
         && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter))
 }

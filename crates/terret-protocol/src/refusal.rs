@@ -15,7 +15,7 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { field: field.into(), message: message.into(), hint: None }
+        Self { field: clipped(field.into()), message: clipped(message.into()), hint: None }
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -49,6 +49,15 @@ impl Refusal {
             field => format!("{field}: {}", self.message),
         }
     }
+}
+
+/// A refusal quotes its input, which may be huge.
+fn clipped(mut text: String) -> String {
+    let half = crate::limits::REFUSAL_BYTES as usize / 2;
+    if text.len() > 2 * half {
+        text.replace_range(text.floor_char_boundary(half)..text.ceil_char_boundary(text.len() - half), "…");
+    }
+    text
 }
 
 impl fmt::Display for Refusal {

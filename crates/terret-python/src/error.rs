@@ -2,7 +2,7 @@
 
 use pyo3::{exceptions::PyValueError, import_exception, prelude::*};
 use serde::de::DeserializeOwned;
-use terret::Error;
+use terret::{Error, document};
 
 import_exception!(terret.errors, TerretError);
 import_exception!(terret.errors, RefusedError);
@@ -23,6 +23,6 @@ pub fn exception(error: Error) -> PyErr {
 
 /// Goes through a value, because a line and column would point into text that the caller never saw.
 pub fn decode<T: DeserializeOwned>(json: &str) -> PyResult<T> {
-    let value = serde_json::from_str(json).map_err(|error| PyValueError::new_err(error.to_string()))?;
-    terret::document::from_value(value).map_err(|refusal| PyValueError::new_err(refusal.to_string()))
+    let decoded = document::from_json(json).and_then(document::from_value);
+    decoded.map_err(|refusal| PyValueError::new_err(refusal.to_string()))
 }

@@ -25,6 +25,8 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("BATCH_TASKS", terret::limits::BATCH_TASKS)?;
+    module.add("JSON_NESTING", terret::limits::JSON_NESTING)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(runtime::shut_down, module)?)?;
     module.add_class::<call::Call>()?;

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use terret_protocol::document;
 
 use crate::Tokens;
 
@@ -23,9 +24,7 @@ pub struct ScriptError(String);
 impl Script {
     /// Reads a script from TOML text.
     pub fn parse(toml: &str) -> Result<Script, ScriptError> {
-        // Otherwise multi-line strings would carry the carriage returns into commands and files.
-        let clean = toml.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let file: ScriptFile = toml::from_str(&clean).map_err(|error| ScriptError(error.to_string()))?;
+        let file: ScriptFile = document::from_toml(toml).map_err(|refusal| ScriptError(refusal.to_string()))?;
         let UsageTable { input, output, cache_read, cache_write } = file.usage;
         let [input, output, cache_read, cache_write] = [input, output, cache_read, cache_write].map(u64::from);
         let steps = Steps::check(file.step).map_err(ScriptError)?;

@@ -19,6 +19,7 @@ use axum::{
 use hyper::server::conn::http1;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use serde_json::{Value, json};
+use terret_protocol::limits::MODEL_REQUEST_BYTES;
 use tokio::{
     net::TcpListener,
     task::{JoinHandle, JoinSet},
@@ -78,7 +79,10 @@ impl Server {
         });
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).await?;
         let address = listener.local_addr()?;
-        let router = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
+        let router = Router::new()
+            .fallback(answer)
+            .layer(DefaultBodyLimit::max(MODEL_REQUEST_BYTES as usize))
+            .with_state(shared.clone());
         Ok(Server { address, shared, task: tokio::spawn(serve(listener, router)) })
     }
 

@@ -63,6 +63,7 @@ fn http() -> http1::Builder {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(Duration::from_secs(limits::ARRIVAL_SECONDS))
+        .max_headers(limits::HEADERS as usize)
         // This also bounds what is queued for a reader that has stalled.
         .max_buf_size(limits::HEAD_BYTES as usize);
     http

@@ -9,7 +9,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use terret::Refusal;
+use terret::{Refusal, limits};
 
 use crate::{App, AppState, connections::Connection, problem::Problem};
 
@@ -64,11 +64,21 @@ pub async fn keep_to_own_site(
     next: Next,
 ) -> Response {
     let mut response = match check_site(&app.hosts, &connection, request.headers()) {
+        _ if head_bytes(&request) > limits::HEAD_BYTES => {
+            let message = format!("the address and headers are longer than the limit of {} bytes", limits::HEAD_BYTES);
+            Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message).into_response()
+        }
         Ok(()) => next.run(request).await,
         Err(refusal) => Problem::refusal(StatusCode::FORBIDDEN, refusal).into_response(),
     };
     response.headers_mut().extend(SAFETY_HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
+}
+
+/// hyper's own limit is only approximate.
+fn head_bytes(request: &Request) -> u64 {
+    let address = request.uri().path_and_query().map_or(0, |address| address.as_str().len());
+    request.headers().iter().fold(address, |sum, (name, value)| sum + name.as_str().len() + value.len()) as u64
 }
 
 fn check_site(hosts: &Hosts, connection: &Connection, headers: &HeaderMap) -> Result<(), Refusal> {

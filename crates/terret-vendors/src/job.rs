@@ -204,8 +204,10 @@ fn check_abilities(request: &Request, abilities: &BTreeSet<Capability>) -> Resul
         ("rehearse", request.rehearse.is_some(), Rehearsal, "has no `rehearsal` table to point it at a scripted model"),
     ];
     match needs.into_iter().find(|(_, asked, needed, _)| *asked && !abilities.contains(needed)) {
-        Some((field, _, _, lack)) => Err(Refusal::new(field, format!("{} {lack}", request.vendor))
-            .hint("leave it out, or see `terret vendors` for a vendor that can")),
+        Some((field, _, needed, lack)) => Err(Refusal::new(field, format!("{} {lack}", request.vendor)).hint(format!(
+            "leave it out, or use a vendor for which `terret vendors --output json` lists `{}`",
+            terret_protocol::wire_name(needed)
+        ))),
         None => Ok(()),
     }
 }
@@ -224,14 +226,16 @@ fn check_words(request: &Request) -> Result<(), Refusal> {
         let is_path = word.starts_with('/') || word.split(['/', '\\']).any(|part| part == "..");
         let leaves_folder = is_path || (field == "resume_session" && word.contains(['/', '\\']));
         if word.is_empty()
-            || word.len() > 512
+            || word.len() as u64 > limits::NAME_BYTES
             || word.starts_with('-')
             || leaves_folder
             || word.contains(char::is_control)
         {
             let shown: String = word.chars().take(80).collect();
-            return Err(Refusal::new(field, format!("{shown:?} is not a plain name"))
-                .hint("a name has 1 to 512 bytes, and looks like neither an option nor a path"));
+            return Err(Refusal::new(field, format!("{shown:?} is not a plain name")).hint(format!(
+                "a name has 1 to {} bytes, and looks like neither an option nor a path",
+                limits::NAME_BYTES
+            )));
         }
     }
     match &request.model {
@@ -246,5 +250,7 @@ fn check_words(request: &Request) -> Result<(), Refusal> {
 /// Safe as a folder's name, a key in a CLI's settings and part of a tool's name.
 pub(crate) fn is_identifier(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
-    (1..=64).contains(&name.len()) && !name.starts_with('-') && name.bytes().all(is_plain)
+    (1..=limits::IDENTIFIER_BYTES).contains(&(name.len() as u64))
+        && !name.starts_with('-')
+        && name.bytes().all(is_plain)
 }

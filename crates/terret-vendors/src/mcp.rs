@@ -12,12 +12,14 @@ pub const DELEGATION_SERVER: &str = "terret";
 
 pub(crate) fn check(profile: &Profile) -> Result<(), Refusal> {
     let mut names = BTreeSet::new();
+    let naming = format!(
+        "its name takes up to {} letters, digits, `-` and single `_`",
+        terret_protocol::limits::IDENTIFIER_BYTES
+    );
     for server in profile.mcp_servers() {
         let is_web = |url: &String| url.starts_with("http://") || url.starts_with("https://");
         let fault = match (&server.command, &server.url) {
-            _ if !is_identifier(&server.name) || server.name.contains("__") => {
-                "its name takes up to 64 letters, digits, `-` and single `_`"
-            }
+            _ if !is_identifier(&server.name) || server.name.contains("__") => &naming,
             _ if !names.insert(&server.name) => "two servers have this name",
             (Some(_), Some(_)) | (None, None) => "it needs either `command` or `url`",
             (Some(_), None) if !server.headers.is_empty() => "`headers` go with `url`",

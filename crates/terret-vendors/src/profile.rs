@@ -13,12 +13,15 @@ use terret_protocol::{Profile, Refusal, Skill, document::without_bom, limits};
 use crate::{Capability, Content, Job, job::is_identifier};
 
 pub(crate) fn check(profile: &Profile) -> Result<(), Refusal> {
+    check_skills_size("project.skills", profile.skills.len() + profile.skill_dirs.len(), 0)?;
     let mut ids = BTreeSet::new();
     let inline = profile.skills.iter().map(|skill| ("project.skills", skill.id.clone()));
     for (field, id) in inline.chain(profile.skill_dirs.iter().map(|dir| ("project.skill_dirs", folder_name(dir)))) {
         if !is_identifier(&id) {
-            return Err(Refusal::new(field, format!("{id:?} cannot name a skill"))
-                .hint("use up to 64 letters, digits, `-` and `_`, and do not begin with `-`"));
+            return Err(Refusal::new(field, format!("{id:?} cannot name a skill")).hint(format!(
+                "use up to {} letters, digits, `-` and `_`, and do not begin with `-`",
+                limits::IDENTIFIER_BYTES
+            )));
         }
         if !ids.insert(id.clone()) {
             return Err(Refusal::new(field, format!("two skills are called `{id}`")));
@@ -99,7 +102,7 @@ pub(crate) fn has_skills(profile: &Profile) -> bool {
 
 /// The profile's skills, with paths that begin with each skill's folder.
 pub(crate) fn skill_files(profile: &Profile) -> Result<Vec<(PathBuf, Content)>, Refusal> {
-    let mut files = Vec::new();
+    let (mut files, mut bytes) = (Vec::new(), 0_u64);
     for skill in &profile.skills {
         // A JSON string is a YAML string, whatever it holds.
         let header = format!("---\nname: {}\ndescription: {}\n---", json!(skill.id), json!(description(skill)));
@@ -115,13 +118,19 @@ pub(crate) fn skill_files(profile: &Profile) -> Result<Vec<(PathBuf, Content)>, 
             if entry.file_type().is_file() && inside != Path::new("SKILL.md") {
                 files.push((folder.join(inside), Content::Copy(entry.path().to_owned())));
             }
-            if files.len() as u64 > limits::SKILL_FILES {
-                let message = format!("the skills hold more than {} files", limits::SKILL_FILES);
-                return Err(Refusal::new("project.skill_dirs", message));
-            }
+            bytes += entry.metadata().ok().filter(fs::Metadata::is_file).map_or(0, |file| file.len());
+            check_skills_size("project.skill_dirs", files.len(), bytes)?;
         }
     }
     Ok(files)
+}
+
+fn check_skills_size(field: &str, files: usize, bytes: u64) -> Result<(), Refusal> {
+    let measures = [(files as u64, limits::SKILL_FILES, "files"), (bytes, limits::SKILL_BYTES, "bytes")];
+    let excess = measures.into_iter().find(|(size, limit, _)| size > limit);
+    excess.map_or(Ok(()), |(_, limit, unit)| {
+        Err(Refusal::new(field, format!("the skills hold more than {limit} {unit}")))
+    })
 }
 
 fn description(skill: &Skill) -> String {

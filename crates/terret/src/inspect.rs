@@ -5,9 +5,11 @@ use std::{collections::BTreeSet, path::PathBuf, process::Stdio, time::Duration};
 use serde::Serialize;
 use terret_protocol::{Refusal, Request};
 use terret_vendors::{Capability, Definition, Recipe};
+use tokio::io::AsyncReadExt;
 
 use crate::{Harness, Result, admission};
 
+const VERSION_BYTES: u64 = 4096;
 const VERSION_DEADLINE: Duration = Duration::from_secs(20);
 
 /// What a request would start. It holds no secret and no variable's value.
@@ -139,8 +141,10 @@ impl Harness {
         let mut command = tokio::process::Command::new(program);
         // Not in the caller's directory, whose settings are not trusted.
         command.arg("--version").env_clear().envs(env).current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
-        let output = tokio::time::timeout(VERSION_DEADLINE, command.output()).await.ok()?.ok()?;
-        let text = String::from_utf8_lossy(&output.stdout);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+        let (mut stdout, mut printed) = (child.stdout.take()?.take(VERSION_BYTES), Vec::new());
+        tokio::time::timeout(VERSION_DEADLINE, stdout.read_to_end(&mut printed)).await.ok()?.ok()?;
+        let text = String::from_utf8_lossy(&printed);
         let words = text.split_whitespace().map(|word| word.trim_start_matches('v').trim_end_matches('.'));
         words
             .into_iter()

@@ -10,12 +10,9 @@ use rustix::{
     event::{PollFd, PollFlags, poll},
     termios::{QueueSelector, tcflush, tcgetpgrp},
 };
-use terret::{Answer, EventBody, Request, Run};
+use terret::{Answer, EventBody, Request, Run, limits};
 
 use crate::render::{one_line, say, transcript::Transcript};
-
-/// The terminal's own line editor drops what follows this many bytes.
-const LONGEST_LINE: usize = 4095;
 
 /// A background job that read the terminal would be stopped, and its run with it.
 pub fn is_attended() -> bool {
@@ -84,10 +81,10 @@ impl Keyboard {
                 {
                     text += &more;
                 }
-                if text.lines().all(|line| line.len() < LONGEST_LINE) {
+                if text.lines().all(|line| line.len() as u64 <= limits::TYPED_LINE_BYTES) {
                     return Some(text.trim().to_owned()).filter(|_| !text.is_empty());
                 }
-                say("The terminal has cut a line of that, so it was not sent. `terret send RUN -` takes any length.");
+                say("The terminal has cut a line of that, so it was not sent. `terret send RUN -` takes longer ones.");
                 return Some(String::new());
             }
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
@@ -119,7 +116,7 @@ impl Keyboard {
 /// answered from another shell.
 fn read_line() -> Option<String> {
     poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], Some(&Default::default())).ok().filter(|ready| *ready > 0)?;
-    let mut line = [0; LONGEST_LINE + 1];
+    let mut line = [0; limits::TYPED_LINE_BYTES as usize + 2];
     let length = rustix::io::read(stdin(), &mut line).unwrap_or(0);
     Some(String::from_utf8_lossy(&line[..length]).into_owned())
 }

@@ -11,8 +11,8 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use terret::{
-    BatchHandle, BatchRequest, BatchState, Budget, Builder, Comparison, Error, Refusal, Request, Run, RunResult,
-    document, files, limits,
+    BatchHandle, BatchState, Budget, Builder, Comparison, Error, Refusal, Request, Run, RunResult, document, files,
+    limits,
 };
 
 use super::run::{exit_status, stop_signals};
@@ -81,12 +81,14 @@ pub async fn batch(builder: Builder, args: BatchArgs) -> Outcome {
     // The same line in another directory is another task.
     defaults.workdir = std::path::absolute(&defaults.workdir).unwrap_or(defaults.workdir);
     let is_stdin = args.file == Path::new("-");
-    let text =
-        if is_stdin { files::read_limited(io::stdin(), limits::DOCUMENT_BYTES)? } else { files::read(&args.file)? };
-    let (lines, tasks) = read_tasks(&args.file, text, &defaults)?;
+    let from_stdin =
+        || files::read_limited(io::stdin(), limits::DOCUMENT_BYTES).map_err(|refusal| refusal.within("stdin"));
+    let text = if is_stdin { from_stdin()? } else { files::read(&args.file)? };
+    let (lines, base) = (task_lines(&args.file, &text)?, json!(defaults));
+    let tasks = || lines.iter().map(|line| read_task(&args.file, *line, &base, &defaults.workdir));
     let name = args.file.canonicalize().ok().filter(|_| !is_stdin).map(|path| path.to_string_lossy().into_owned());
     if let Some(name) = name.as_ref().filter(|_| args.fresh) {
-        harness.forget_batch(name, &tasks).await?;
+        harness.forget_batch(name, tasks()).await?;
     }
     let budget = Budget {
         wall_clock: args.total_time,
@@ -94,17 +96,24 @@ pub async fn batch(builder: Builder, args: BatchArgs) -> Outcome {
         max_money_micro_usd: args.total_cost,
         max_turns: None,
     };
-    let started = harness.batch(BatchRequest { tasks, name, concurrency: Some(args.jobs.get()), budget }).await;
+    let started = harness.batch_of(tasks(), name, Some(args.jobs.get()), budget).await;
+    let lines: Vec<usize> = lines.into_iter().map(|(number, _)| number).collect();
+    drop(text);
     let handle =
         started.map_err(|error| in_task(error, |index| format!("{}: line {}", args.file.display(), lines[index])))?;
-    let state = follow(&handle, |index, run| {
+    let (state, is_paid) = follow(&handle, |index, run| {
         let mut result = json!(run.state()?);
         result["line"] = json!(lines[index]);
         Ok(print_line(result)?)
     })
     .await?;
     let unrun = state.runs.len() as u64 - state.completed - state.failed;
-    say(format!("{} completed, {} failed, {unrun} not run · {}", state.completed, state.failed, spent(&state)));
+    say(format!(
+        "{} completed, {} failed, {unrun} not run · {}",
+        state.completed,
+        state.failed,
+        spent(&state, is_paid)
+    ));
     state.stopped.iter().for_each(|cause| say(format!("stopped: {}", printable(&cause.message))));
     if (state.stopped.is_some() || state.cancelled) && !is_stdin {
         say("The same command, without --fresh, goes on where this one stopped.");
@@ -112,28 +121,29 @@ pub async fn batch(builder: Builder, args: BatchArgs) -> Outcome {
     Ok(status_of(&state, state.completed == state.runs.len() as u64))
 }
 
-/// Each task with the number of its line. A line's own fields win over the defaults, table by table.
-fn read_tasks(file: &Path, text: String, defaults: &Request) -> Result<(Vec<usize>, Vec<Request>), Refusal> {
-    let lines = || (1..).zip(document::without_bom(&text).lines()).filter(|(_, line)| !line.trim().is_empty());
-    if lines().count() as u64 > limits::BATCH_TASKS {
+/// Those that are not blank, each with its number.
+fn task_lines<'a>(file: &Path, text: &'a str) -> Result<Vec<(usize, &'a str)>, Refusal> {
+    let lines = (1..).zip(document::without_bom(text).lines()).filter(|(_, line)| !line.trim().is_empty());
+    let lines: Vec<_> = lines.take(limits::BATCH_TASKS as usize + 1).collect();
+    if lines.len() as u64 > limits::BATCH_TASKS {
         return Err(Refusal::new(
             file.display().to_string(),
             format!("it has more than {} tasks", limits::BATCH_TASKS),
         ));
     }
-    let (mut tasks, base) = (Vec::with_capacity(lines().count()), json!(defaults));
-    for (number, line) in lines() {
-        let in_line = |mut refusal: Refusal| {
-            refusal.message = refusal.message.replace(" at line 1 column", " at column");
-            refusal.within(format!("{}: line {number}", file.display()))
-        };
-        let mut merged = base.clone();
-        document::overlay(&mut merged, Value::Object(document::from_json(line).map_err(in_line)?));
-        let mut task: Request = document::from_value(merged).map_err(in_line)?;
-        task.workdir = defaults.workdir.join(&task.workdir).components().collect();
-        tasks.push(task);
-    }
-    Ok((lines().map(|(number, _)| number).collect(), tasks))
+    Ok(lines)
+}
+
+/// A line's own fields win over the defaults, table by table.
+fn read_task(file: &Path, (number, line): (usize, &str), defaults: &Value, workdir: &Path) -> Result<Request, Refusal> {
+    let in_line = |mut refusal: Refusal| {
+        refusal.message = refusal.message.replace(" at line 1 column", " at column");
+        refusal.within(format!("{}: line {number}", file.display()))
+    };
+    let mut merged = defaults.clone();
+    document::overlay(&mut merged, Value::Object(document::from_json(line).map_err(in_line)?));
+    let task: Request = document::from_value(merged).map_err(in_line)?;
+    Ok(Request { workdir: workdir.join(&task.workdir).components().collect(), ..task })
 }
 
 pub async fn compare(builder: Builder, args: CompareArgs) -> Outcome {
@@ -151,7 +161,7 @@ pub async fn compare(builder: Builder, args: CompareArgs) -> Outcome {
         .await;
     let handle = started.map_err(|error| in_task(error, |index| contenders[index / repeat as usize].clone()))?;
     let mut results = std::collections::BTreeMap::new();
-    let state = follow(&handle, |index, run| {
+    let (state, _) = follow(&handle, |index, run| {
         results.insert(index, if args.flags.output == Output::Text { run.summary()? } else { run.state()? });
         Ok(())
     })
@@ -192,19 +202,22 @@ fn row(result: &RunResult) -> Vec<String> {
 }
 
 /// Shows progress and hands over each run as it ends. A signal or a failure of `each` cancels the rest.
+/// Also returns whether any run had a real model.
 async fn follow(
     handle: &BatchHandle,
     mut each: impl FnMut(usize, Run) -> Result<(), Failure>,
-) -> Result<BatchState, Failure> {
+) -> Result<(BatchState, bool), Failure> {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} · {elapsed} · {wide_msg}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(handle.inspect(|state| state.runs.len() as u64)).with_style(style);
     let (mut signals, mut ticks, mut failure) =
         (stop_signals()?, tokio::time::interval(Duration::from_millis(200)), None);
+    let mut is_paid = false;
     loop {
         tokio::select! {
             ended = handle.next() => {
                 let Some((index, run)) = ended? else { break };
+                is_paid = is_paid || !run.summary()?.rehearsed;
                 let shown = if io::stdout().is_terminal() { bar.suspend(|| each(index, run)) } else { each(index, run) };
                 if let Err(error) = shown.and_then(|()| Ok(io::stdout().flush()?)) {
                     failure.get_or_insert(error);
@@ -213,23 +226,23 @@ async fn follow(
                 bar.inc(1);
             }
             () = super::run::any(&mut signals) => handle.cancel(),
-            _ = ticks.tick(), if !bar.is_hidden() => bar.set_message(handle.inspect(|state| format!("{} failed · {}", state.failed, spent(state)))),
+            _ = ticks.tick(), if !bar.is_hidden() => bar.set_message(handle.inspect(|state| format!("{} failed · {}", state.failed, spent(state, is_paid)))),
         }
     }
     bar.finish_and_clear();
     let state = handle.finished().await;
     match failure {
-        Some(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(state),
+        Some(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok((state, is_paid)),
         Some(failure) => Err(failure),
-        None => Ok(state),
+        None => Ok((state, is_paid)),
     }
 }
 
-fn spent(state: &BatchState) -> String {
+fn spent(state: &BatchState, is_paid: bool) -> String {
     format!(
         "{} tokens{}",
         count(state.usage.total_tokens()),
-        cost(&state.usage).map(|cost| format!(" · {cost}")).unwrap_or_default()
+        cost(&state.usage).filter(|_| is_paid).map(|cost| format!(" · {cost}")).unwrap_or_default()
     )
 }
 

@@ -166,3 +166,11 @@ fn a_signal_cancels_the_live_runs_and_starts_no_more() {
     let ran = running.wait();
     assert_eq!((ran.status, results(&ran).len(), is_running(&seconds)), (Some(130), 2, false));
 }
+
+#[test]
+fn a_rehearsed_batch_claims_no_cost() {
+    let world = World::new();
+    let (script, tasks) = (world.script("say = 'Done.'"), world.file("tasks.jsonl", r#"{"prompt": "Go."}"#));
+    let ran = world.terret(&["batch", &tasks, "--vendor", "claude", "--rehearse", &script]);
+    assert!(ran.stderr.trim_end().ends_with("0 not run · 190 tokens"), "{ran:?}");
+}

@@ -62,7 +62,7 @@ fn the_table_of_capabilities_is_current() {
 fn the_table_of_limits_is_current() {
     let rows = limits::TABLE.iter().map(|(value, unit, meaning)| {
         let scales: &[(u64, &str)] = match *unit {
-            "bytes" => &[(1 << 20, "MiB"), (1 << 10, "KiB")],
+            "bytes" => &[(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")],
             "seconds" => &[(86_400, "days"), (3600, "hours"), (60, "minutes")],
             _ => &[],
         };
@@ -70,7 +70,14 @@ fn the_table_of_limits_is_current() {
         let (scale, unit) = scales.iter().copied().find(is_round).unwrap_or((1, unit));
         vec![meaning.to_string(), format!("{} {unit}", value / scale)]
     });
-    assert_table_current("limits.md", std::iter::once(vec!["What".into(), "Limit".into()]).chain(rows));
+    let catalog = built_ins();
+    let prompts = catalog.names().into_iter().filter_map(|name| {
+        let vendor = catalog.get(name).unwrap();
+        let (limit, unit) =
+            vendor.max_prompt_bytes.zip(Some("bytes")).or(vendor.max_prompt_chars.zip(Some("characters")))?;
+        Some(vec![format!("A prompt for `{name}`"), format!("{limit} {unit}")])
+    });
+    assert_table_current("limits.md", std::iter::once(vec!["What".into(), "Limit".into()]).chain(rows).chain(prompts));
 }
 
 #[test]

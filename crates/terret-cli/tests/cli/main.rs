@@ -5,6 +5,7 @@ mod commands;
 mod docs;
 mod faults;
 mod isolation;
+mod limits;
 mod project;
 mod real;
 mod server;

@@ -14,7 +14,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use terret_protocol::{Refusal, Resources, RunId, is_image_name};
+use terret_protocol::{Refusal, Resources, RunId, is_image_name, limits};
 use tokio::{io::AsyncReadExt, sync::Mutex};
 
 pub(crate) use self::command::{Chunk, Exec, PIPE_BYTES, shell};
@@ -27,7 +27,7 @@ pub(crate) const RUN_LABEL: &str = "terret.run";
 pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
 /// The status of a command that got SIGKILL.
 const KILLED: i32 = 137;
-const LEAST_MEMORY_MIB: u32 = 16;
+const LEAST_MEMORY_MIB: u32 = (limits::LEAST_MEMORY_BYTES >> 20) as u32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -156,10 +156,15 @@ impl Place for Container {
 /// Runs a short command of Terret's own, and returns what it printed.
 pub(crate) async fn output(engine: &dyn Engine, side: Side, command: &Command) -> io::Result<Vec<u8>> {
     let run = async {
-        let (stdin, mut stdout, ending) = engine.exec(side, command).await?.into_pipes();
+        let (stdin, stdout, ending) = engine.exec(side, command).await?.into_pipes();
         drop(stdin);
         let mut bytes = Vec::new();
-        let (read, ended) = tokio::join!(stdout.read_to_end(&mut bytes), ending);
+        // It owns the pipe, so that what follows the limit is dropped and the command can end.
+        let read = async { { stdout }.take(limits::FRAME_BYTES + 1).read_to_end(&mut bytes).await };
+        let (read, ended) = tokio::join!(read, ending);
+        if bytes.len() as u64 > limits::FRAME_BYTES {
+            return Err(io::Error::other(format!("a command printed more than {} bytes", limits::FRAME_BYTES)));
+        }
         read.and(ended).map(|()| bytes)
     };
     in_time(run).await
@@ -207,13 +212,21 @@ pub(crate) fn check(image: &Option<String>, resources: &Resources) -> Result<(),
     let Resources { cpus, memory_mib, processes } = resources;
     let faults = [
         ("image", image.as_ref().is_some_and(|image| !is_image_name(image)), "it is not the name of an image".into()),
-        ("resources.cpus", cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)), "it must be 0.01 to 4096".into()),
+        (
+            "resources.cpus",
+            cpus.is_some_and(|cpus| !(0.01..=limits::MOST_CPUS as f64).contains(&cpus)),
+            format!("it must be 0.01 to {}", limits::MOST_CPUS),
+        ),
         (
             "resources.memory_mib",
             memory_mib.is_some_and(|mib| mib < LEAST_MEMORY_MIB),
             format!("it must be at least {LEAST_MEMORY_MIB}"),
         ),
-        ("resources.processes", processes.is_some_and(|count| count < 16), "it must be at least 16".into()),
+        (
+            "resources.processes",
+            processes.is_some_and(|count| u64::from(count) < limits::LEAST_PROCESSES),
+            format!("it must be at least {}", limits::LEAST_PROCESSES),
+        ),
     ];
     let fault = faults.into_iter().find(|(_, is_wrong, _)| *is_wrong);
     fault.map_or(Ok(()), |(field, _, message): (_, _, String)| Err(Refusal::new(format!("isolation.{field}"), message)))

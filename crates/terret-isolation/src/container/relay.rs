@@ -57,6 +57,9 @@ async fn read_frames(mut relay: impl AsyncRead + Unpin, port: u16, replies: mpsc
     let (mut connections, mut readers) = (HashMap::new(), JoinSet::new());
     loop {
         let (number, length) = (relay.read_u32().await?, relay.read_u32().await?);
+        if u64::from(length) > terret_protocol::limits::FRAME_BYTES {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         let mut bytes = Vec::new();
         (&mut relay).take(length.into()).read_to_end(&mut bytes).await?;
         while readers.try_join_next().is_some() {}

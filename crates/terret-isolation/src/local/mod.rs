@@ -118,7 +118,7 @@ impl Place for LocalPlace {
         let mut file = tokio::fs::File::open(path).await?;
         file.seek(SeekFrom::Start(offset)).await?;
         let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).await?;
+        file.take(terret_protocol::limits::FRAME_BYTES).read_to_end(&mut bytes).await?;
         Ok(bytes)
     }
 

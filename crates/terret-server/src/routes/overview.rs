@@ -31,7 +31,7 @@ use crate::{
 
 /// A run that streams is reported at most this often.
 const PACE: Duration = Duration::from_millis(50);
-const MOST_DAYS: u32 = 3660;
+const MOST_DAYS: u32 = terret::limits::USAGE_DAYS as u32;
 const MOST_OFFSET: i32 = 24 * 60;
 
 pub fn routes() -> Vec<Route> {

@@ -2,10 +2,12 @@
 
 use axum::{
     Json,
+    body::Body,
     http::{StatusCode, header},
     response::IntoResponse,
 };
 use terret::{Changes, Error};
+use tokio_util::io::ReaderStream;
 
 use super::NamedRun;
 use crate::{
@@ -29,9 +31,10 @@ pub fn routes() -> Vec<Route> {
 }
 
 async fn diff(NamedRun(run): NamedRun) -> Reply<impl IntoResponse> {
-    let patch = tokio::fs::read(run.patch_file()?)
+    let patch = tokio::fs::File::open(run.patch_file()?)
         .await
         .map_err(|error| Error::Io(format!("cannot read the patch: {error}")))?;
+    let patch = Body::from_stream(ReaderStream::with_capacity(patch, 256 * 1024));
     Ok(([(header::CONTENT_TYPE, PATCH), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], patch))
 }
 

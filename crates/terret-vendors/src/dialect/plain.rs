@@ -1,7 +1,10 @@
 //! A CLI whose output is its answer: text, or one JSON value.
 
 use serde_json::Value;
-use terret_protocol::{ErrorKind, Usage, limits::FRAME_BYTES};
+use terret_protocol::{
+    ErrorKind, Usage,
+    limits::{BANNER_LINES, FRAME_BYTES},
+};
 
 use super::{
     Action, Dialect, Fact, Output, TurnEnd,
@@ -9,7 +12,8 @@ use super::{
 };
 use crate::{Job, OutputFormat, OutputSpec};
 
-const BANNER_LINES: usize = 50;
+/// More line endings than this are no longer held back.
+const HELD_ENDINGS: usize = 64 * 1024;
 
 pub(super) struct Plain {
     spec: OutputSpec,
@@ -51,10 +55,10 @@ impl Plain {
     fn pass_on(&mut self, bytes: &[u8], out: &mut Output) {
         let text = String::from_utf8_lossy(bytes);
         let body = text.trim_end_matches(['\r', '\n']);
-        if !body.is_empty() {
+        if !body.is_empty() || self.endings.len() > HELD_ENDINGS {
             out.text(&std::mem::take(&mut self.endings));
             out.text(body);
-            self.spoke = true;
+            self.spoke |= !body.is_empty();
         }
         self.endings += &text[body.len()..];
     }
@@ -147,8 +151,10 @@ impl Dialect for Plain {
         let held = std::mem::take(&mut self.held);
         let is_silent = !self.spoke && held.trim_ascii().is_empty();
         // Where JSON is expected, lines before it are a banner.
-        let later_starts =
-            memchr::memchr_iter(b'\n', &held).map(|end| end + 1).filter(|_| self.needs_json()).take(BANNER_LINES);
+        let later_starts = memchr::memchr_iter(b'\n', &held)
+            .map(|end| end + 1)
+            .filter(|_| self.needs_json())
+            .take(BANNER_LINES as usize);
         let found = std::iter::once(0).chain(later_starts).find_map(|start| {
             let opens = start == 0 || matches!(held.get(start), Some(b'{' | b'['));
             Some((opens.then(|| parse(&held[start..]))??, start))

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use terret_protocol::{Approvals, Refusal, Request, limits};
+use terret_protocol::{Approvals, Refusal, Request, document, limits};
 
 /// Checks the request, and makes its paths absolute.
 pub(super) fn normalise(request: &mut Request) -> Result<(), Refusal> {
@@ -18,23 +18,24 @@ pub(super) fn normalise(request: &mut Request) -> Result<(), Refusal> {
     }
     for (field, script) in [("setup", &request.setup), ("verify", &request.verify)] {
         let is_unusable = |script: &String| {
-            script.trim().is_empty() || script.contains('\0') || script.len() as u64 > limits::ARGUMENT_BYTES / 2
+            script.trim().is_empty() || script.contains('\0') || script.len() as u64 > limits::COMMAND_BYTES
         };
         if script.as_ref().is_some_and(is_unusable) {
-            return Err(Refusal::new(field, "it must be a shell command of at most 64 KiB"));
+            return Err(Refusal::new(
+                field,
+                format!("it must be a shell command of at most {} bytes", limits::COMMAND_BYTES),
+            ));
         }
     }
     if request.approval_timeout.is_some() && request.approvals != Approvals::Ask {
         return Err(Refusal::new("approval_timeout", "nothing is asked").hint("set `approvals` to `ask`"));
     }
     check_numbers(request)?;
-    let nested = request
-        .metadata
-        .values()
-        .map(|value| ("metadata", value))
-        .chain(request.schema.iter().map(|schema| ("schema", schema)));
-    if let Some((field, _)) = nested.into_iter().find(|(_, value)| is_deeper_than(value, limits::NESTING)) {
-        return Err(Refusal::new(field, format!("it is nested more than {} levels deep", limits::NESTING)));
+    check_value("metadata", &request.metadata, request.metadata.values())?;
+    check_value("schema", &request.schema, request.schema.iter())?;
+    // The validator recurses through references, which nesting does not bound.
+    if request.schema.as_ref().is_some_and(|schema| objects_in(schema) > limits::SCHEMA_OBJECTS) {
+        return Err(Refusal::new("schema", format!("it has more than {} objects", limits::SCHEMA_OBJECTS)));
     }
     request.workdir = directory("workdir", &request.workdir)?;
     for dir in &mut request.project.skill_dirs {
@@ -83,11 +84,29 @@ pub(crate) fn check_numbers(request: &Request) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn is_deeper_than(value: &Value, levels: u64) -> bool {
-    let is_too_deep = |child: &Value| levels == 0 || is_deeper_than(child, levels - 1);
-    match value {
-        Value::Array(items) => items.iter().any(is_too_deep),
-        Value::Object(object) => object.values().any(is_too_deep),
-        _ => false,
+fn check_value<'a>(
+    field: &str,
+    whole: &impl serde::Serialize,
+    mut parts: impl Iterator<Item = &'a Value>,
+) -> Result<(), Refusal> {
+    if parts.any(|part| is_deeper_than(part, limits::NESTING)) {
+        return Err(document::too_deep(field, limits::NESTING));
     }
+    if serde_json::to_vec(whole).is_ok_and(|json| json.len() as u64 > limits::VALUE_BYTES) {
+        return Err(Refusal::new(field, format!("it is longer than the limit of {} bytes", limits::VALUE_BYTES)));
+    }
+    Ok(())
+}
+
+fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|object| object.values()))
+}
+
+fn is_deeper_than(value: &Value, levels: u64) -> bool {
+    (value.is_array() || value.is_object())
+        && (levels == 0 || children(value).any(|child| is_deeper_than(child, levels - 1)))
+}
+
+fn objects_in(value: &Value) -> u64 {
+    u64::from(value.is_object()) + children(value).map(objects_in).sum::<u64>()
 }

@@ -39,8 +39,6 @@ pub(crate) struct Admitted {
     pub launch: Launch,
 }
 
-const TITLE_CHARACTERS: usize = 120;
-
 impl Admitted {
     /// The row to store, and the result so far.
     pub fn record(
@@ -64,7 +62,7 @@ impl Admitted {
             vendor_session_id: job.session.clone(),
             rehearsed: rehearsal.is_some(),
             workdir: carry.worktree.as_ref().map_or_else(|| request.workdir.clone(), |worktree| worktree.workdir(home)),
-            title: title.chars().take(TITLE_CHARACTERS).collect(),
+            title: title.chars().take(terret_protocol::limits::TITLE_CHARACTERS as usize).collect(),
             batch_id: batch.clone().map(|(id, _)| id),
             task_id: request.task_id.clone(),
             metadata,

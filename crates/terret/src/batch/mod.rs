@@ -1,5 +1,6 @@
 //! Many runs from one request: a batch of tasks, or one task on several agents.
 
+mod packing;
 mod task;
 
 use std::{
@@ -9,12 +10,13 @@ use std::{
 };
 
 use futures_util::StreamExt;
-use terret_protocol::{BatchRequest, BatchState, Comparison, ErrorKind, Refusal, Request, RunError, limits};
+use terret_protocol::{BatchRequest, BatchState, Budget, Comparison, ErrorKind, Refusal, Request, RunError, limits};
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
 };
 
+use self::packing::{Packed, Packer};
 use crate::{Error, Harness, Result, Run, admission, harness::digest, lock};
 
 const CONCURRENCY: u32 = 4;
@@ -30,7 +32,7 @@ pub struct BatchHandle {
 struct Progress {
     id: String,
     harness: Harness,
-    budget: terret_protocol::Budget,
+    budget: Budget,
     state: watch::Sender<BatchState>,
     /// True once live runs must stop too.
     halted: watch::Sender<bool>,
@@ -41,6 +43,17 @@ struct Progress {
 impl Harness {
     /// Checks every task, and only then starts any. A refusal's field begins with `tasks[INDEX]`.
     pub async fn batch(&self, BatchRequest { tasks, name, concurrency, budget }: BatchRequest) -> Result<BatchHandle> {
+        self.batch_of(tasks.into_iter().map(Ok), name, concurrency, budget).await
+    }
+
+    /// Like [`batch`](Self::batch), for tasks that are made one by one, so that they are never all in memory decoded.
+    pub async fn batch_of(
+        &self,
+        tasks: impl ExactSizeIterator<Item = Result<Request, Refusal>>,
+        name: Option<String>,
+        concurrency: Option<u32>,
+        budget: Budget,
+    ) -> Result<BatchHandle> {
         check_counts(tasks.len() as u64, concurrency)?;
         if budget.max_turns.is_some() {
             return Err(Refusal::new("budget.max_turns", "only a task can have it").into());
@@ -56,27 +69,30 @@ impl Harness {
             pauses: Mutex::default(),
         });
         self.look_around().await;
-        let (keys, mut conversations) = (keys(&name, &tasks)?, HashSet::new());
-        for (index, task) in tasks.iter().enumerate() {
-            batch.check(task, &mut conversations).map_err(|error| match error {
+        let (mut packer, mut conversations) = (Packer::new(&name)?, HashSet::new());
+        let mut packed = Vec::with_capacity(tasks.len());
+        for (index, task) in tasks.enumerate() {
+            let task = task?;
+            batch.check(&task, &mut conversations).map_err(|error| match error {
                 Error::Refused(refusal) => {
                     Refusal { field: format!("tasks[{index}].{}", refusal.field), ..refusal }.into()
                 }
                 other => other,
             })?;
-            batch.recall(keys[index])?;
+            let task = packer.pack(&task)?;
+            batch.recall(task.key)?;
+            packed.push(task);
             tokio::task::consume_budget().await;
         }
-        // Each start of a CLI forks this process, at a cost that grows with its memory. JSON is a tenth of the size.
-        let tasks = tasks.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
         let (sender, ended) = mpsc::unbounded_channel();
-        tokio::spawn(batch.clone().work(tasks, keys, concurrency.unwrap_or(CONCURRENCY), sender));
+        tokio::spawn(batch.clone().work(packed, concurrency.unwrap_or(CONCURRENCY), sender));
         Ok(BatchHandle { batch, ended: ended.into() })
     }
 
     /// Makes a named batch's next start run these tasks anew. Their earlier runs stay in the store.
-    pub async fn forget_batch(&self, name: &str, tasks: &[Request]) -> Result<()> {
-        let keys = keys(name, tasks)?;
+    pub async fn forget_batch(&self, name: &str, tasks: impl Iterator<Item = Result<Request, Refusal>>) -> Result<()> {
+        let mut packer = Packer::new(name)?;
+        let keys = tasks.map(|task| Ok(packer.pack(&task?)?.key)).collect::<Result<Vec<_>>>()?;
         let forget = move |connection: &rusqlite::Connection| {
             let mut release =
                 connection.prepare("UPDATE requests SET once = NULL WHERE once >= ?1 AND once < ?1 || '~'")?;
@@ -98,31 +114,18 @@ impl Harness {
                 Refusal::new("request", "it takes no vendor and resumes nothing: the contenders say who runs").into()
             );
         }
-        let task = |contender: &String| {
-            let (vendor, model) = contender
-                .trim()
-                .split_once('/')
-                .map_or((contender.trim(), None), |(vendor, model)| (vendor, Some(model)));
+        let task = |index: usize| {
+            let contender = contenders[index / repeat as usize].trim();
+            let (vendor, model) =
+                contender.split_once('/').map_or((contender, None), |(vendor, model)| (vendor, Some(model)));
             let model = model.map(str::to_owned).or(request.model.clone());
             let mut task = Request { vendor: vendor.into(), model, worktree: true, ..request.clone() };
-            task.metadata.insert("contender".into(), contender.trim().into());
-            std::iter::repeat_n(task, repeat as usize)
+            task.metadata.insert("contender".into(), contender.into());
+            Ok(task)
         };
-        let tasks = contenders.iter().flat_map(task).collect();
-        self.batch(BatchRequest { tasks, concurrency: concurrency.or(Some(count as u32)), ..BatchRequest::default() })
-            .await
+        let concurrency = concurrency.unwrap_or(count.min(limits::QUEUED_RUNS) as u32);
+        self.batch_of((0..count as usize).map(task), None, Some(concurrency), Budget::default()).await
     }
-}
-
-/// By what each task asks and not by its place, so that tasks can be added to a batch or moved in it.
-fn keys(name: &str, tasks: &[Request]) -> Result<Vec<u128>> {
-    let mut seen = HashMap::new();
-    let key = |task: &Request| {
-        let content = digest(&serde_json::to_string(&(name, task))?);
-        let occurrence = seen.entry(content).and_modify(|count| *count += 1).or_insert(0_u32);
-        Ok(digest(&format!("{content} {occurrence}")))
-    };
-    tasks.iter().map(key).collect()
 }
 
 fn check_counts(tasks: u64, concurrency: Option<u32>) -> Result<(), Refusal> {
@@ -152,18 +155,12 @@ impl Progress {
         Ok(())
     }
 
-    async fn work(
-        self: Arc<Self>,
-        tasks: Vec<String>,
-        keys: Vec<u128>,
-        concurrency: u32,
-        ended: mpsc::UnboundedSender<usize>,
-    ) {
-        let tasks = futures_util::stream::iter(tasks.into_iter().zip(keys).enumerate());
-        let all = tasks.for_each_concurrent(concurrency as usize, |(index, (task, key))| {
+    async fn work(self: Arc<Self>, tasks: Vec<Packed>, concurrency: u32, ended: mpsc::UnboundedSender<usize>) {
+        let tasks = futures_util::stream::iter(tasks.into_iter().enumerate());
+        let all = tasks.for_each_concurrent(concurrency as usize, |(index, Packed { json, key })| {
             let (batch, ended) = (&self, &ended);
             async move {
-                let finish = async { batch.finish_task(index, serde_json::from_str(&task)?, key).await };
+                let finish = async { batch.finish_task(index, serde_json::from_str(&json)?, key).await };
                 match Box::pin(finish).await {
                     Ok(Some(completed)) => {
                         batch.state.send_modify(|state| {

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use terret_protocol::{Budget, ErrorKind, EventBody, FinishReason, Request, RunError, RunResult, Usage};
+use terret_protocol::{Budget, ErrorKind, EventBody, FinishReason, Request, RunError, RunResult, Usage, limits};
 use terret_vendors::dialect::classify;
 
 use super::Progress;
 use crate::{Result, Run, harness::Origin, lock, store::Stored};
-
-/// Further tries of a task that a rate limit ended, in one start of its batch.
-const RETRIES: u32 = 3;
 
 fn key_of_try(task: u128, number: usize) -> String {
     format!("{task:032x}{number:08x}")
@@ -79,7 +76,7 @@ impl Progress {
                 return Ok(Some(result.completed()));
             }
         }
-        while retries <= RETRIES && self.await_turn(task.vendor.as_str()).await {
+        while retries <= limits::RATE_LIMIT_RETRIES && self.await_turn(task.vendor.as_str()).await {
             let once = key_of_try(key, number);
             let batch = Some((self.id.clone(), self.state.borrow().runs.len() as u32));
             let origin = Origin { once: Some(once.clone()), lineage: None, batch };

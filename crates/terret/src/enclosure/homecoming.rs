@@ -96,7 +96,7 @@ impl<'a> Homecoming<'a> {
             .text(&["log", "--walk-reflogs", "--format=%H %gs", "refs/stash", "--"])
             .await
             .unwrap_or_default();
-        let operation = Operation::read(&self.loan.dot_git());
+        let operation = Operation::read(&self.loan.dot_git())?;
         let has_moved = !changed.is_empty() || head != self.terms.head || operation != self.terms.operation;
         if !has_moved && stashes.is_empty() && staged.is_empty() {
             return Ok(());
@@ -107,7 +107,7 @@ impl<'a> Homecoming<'a> {
 
         let is_as_lent = self.users.head().await? == self.terms.head
             && self.users.commit().await == self.terms.commit
-            && Operation::read(&self.users.git_dir().await?) == self.terms.operation;
+            && Operation::read(&self.users.git_dir().await?)? == self.terms.operation;
         let barred = self.take_refs(&changed, is_as_lent).await?;
         let stranded = operation.autostash().filter(|_| !is_as_lent && operation != self.terms.operation);
         let stashes = stashes.lines().rev().filter_map(|line| line.split_once(' '));
@@ -183,7 +183,8 @@ impl<'a> Homecoming<'a> {
     /// What the agent changed in the index, as `update-index` takes it. That checks each path, which a copy would not.
     async fn staged(&self) -> Result<Vec<u8>> {
         let (now, lent) = (self.loan.dot_git().join("index"), self.loan.lent_index());
-        if fs::read(&now).ok() == fs::read(&lent).ok() {
+        let size = |index: &Path| fs::metadata(index).ok().map(|file| file.len());
+        if size(&now) == size(&lent) && fs::read(&now).ok() == fs::read(&lent).ok() {
             return Ok(Vec::new());
         }
         let list =

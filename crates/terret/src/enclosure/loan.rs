@@ -108,7 +108,7 @@ impl Loan<'_> {
         create_private_dir(&tree)?;
         let own = copy_history(env, source, &tree, &stores[0]).await?;
         let config = fs::read_to_string(dot_git.join("config")).map_err(Error::at("read", &dot_git))?;
-        let (commit, operation) = (own.commit().await, Operation::read(&source.git_dir().await?));
+        let (commit, operation) = (own.commit().await, Operation::read(&source.git_dir().await?)?);
         let terms = Terms { head: own.head().await?, commit, refs: refs(&own).await?, operation, config };
         if self.files == Files::Copied {
             keep_only_head(&own, &dot_git, &terms).await?;

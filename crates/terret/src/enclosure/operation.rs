@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use terret_protocol::limits::GIT_OPERATION_BYTES;
 
 use crate::{Error, Result, home::remove, worktree::git::write};
 
@@ -30,12 +31,17 @@ const OPTIONS: [&str; 5] = ["apply-opt", "gpg_sign_opt", "opts", "strategy", "st
 pub(super) struct Operation(BTreeMap<PathBuf, Vec<u8>>);
 
 impl Operation {
-    pub fn read(git_dir: &Path) -> Self {
+    pub fn read(git_dir: &Path) -> Result<Self> {
         let entries = NAMES.iter().flat_map(|name| walkdir::WalkDir::new(git_dir.join(name))).flatten();
-        let read = |entry: walkdir::DirEntry| {
+        let files: Vec<_> = entries.filter(|entry| entry.file_type().is_file()).collect();
+        let sizes = files.iter().filter_map(|file| Some(file.metadata().ok()?.len()));
+        if sizes.fold(0, u64::saturating_add) > GIT_OPERATION_BYTES {
+            return Err(Error::Io(format!("the merge or rebase under way has more than {GIT_OPERATION_BYTES} bytes")));
+        }
+        let read = |entry: &walkdir::DirEntry| {
             Some((entry.path().strip_prefix(git_dir).ok()?.to_owned(), fs::read(entry.path()).ok()?))
         };
-        Self(entries.filter(|entry| entry.file_type().is_file()).filter_map(read).collect())
+        Ok(Self(files.iter().filter_map(read).collect()))
     }
 
     /// In place of any other.

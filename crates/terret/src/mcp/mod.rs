@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rmcp::{
     ServiceExt,
+    transport::async_rw::AsyncRwTransport,
     transport::streamable_http_server::{
         StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
     },
@@ -24,7 +25,9 @@ impl Tools {
     /// Serves on stdin and stdout until the client leaves.
     pub async fn serve_stdio(self) -> Result<()> {
         let failed = |error: &dyn std::fmt::Display| Error::Io(format!("the MCP connection failed: {error}"));
-        let service = self.serve(rmcp::transport::stdio()).await.map_err(|error| failed(&error))?;
+        let transport = AsyncRwTransport::new(tokio::io::stdin(), tokio::io::stdout())
+            .with_max_line_length(limits::MCP_MESSAGE_BYTES as usize);
+        let service = self.serve(transport).await.map_err(|error| failed(&error))?;
         service.waiting().await.map(drop).map_err(|error| failed(&error))
     }
 
@@ -32,7 +35,7 @@ impl Tools {
     pub fn into_http(self) -> StreamableHttpService<Self, NeverSessionManager> {
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
-            .with_max_request_body_bytes(limits::DOCUMENT_BYTES as usize)
+            .with_max_request_body_bytes(limits::MCP_MESSAGE_BYTES as usize)
             .disable_allowed_hosts();
         StreamableHttpService::new(move || Ok(self.clone()), Arc::default(), config)
     }

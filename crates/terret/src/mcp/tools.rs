@@ -23,7 +23,6 @@ use crate::{Error, Harness, Result, Run, lock};
 
 /// Clients give up on a tool after about a minute.
 const WAIT_SECONDS: u64 = 50;
-const LONGEST_WAIT_SECONDS: u64 = 3600;
 
 /// One client's view of a harness.
 #[derive(Clone)]
@@ -101,7 +100,7 @@ impl Tools {
         meta: RequestMetaObject,
         client: Peer<RoleServer>,
     ) -> Reply {
-        let limit = Duration::from_secs(wait.seconds.unwrap_or(WAIT_SECONDS).min(LONGEST_WAIT_SECONDS));
+        let limit = Duration::from_secs(wait.seconds.unwrap_or(WAIT_SECONDS).min(limits::MCP_WAIT_SECONDS));
         let waiting = async {
             let run = self.own(wait.run_id.as_deref()).await?;
             tokio::time::timeout(limit, self.tell_progress(&run, &meta, &client)).await.unwrap_or(Ok(()))?;

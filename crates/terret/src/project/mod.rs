@@ -169,7 +169,12 @@ impl Draft {
     }
 
     fn read(&self, path: &Path) -> Result<Option<Vec<u8>>> {
-        match fs::read(self.locate(path)?) {
+        let (place, most) = (self.locate(path)?, terret_protocol::limits::SKILL_BYTES);
+        if fs::metadata(&place).is_ok_and(|file| !file.is_file() || file.len() > most) {
+            let message = format!("it must be a file of at most {most} bytes");
+            return Err(Refusal::new(path.display().to_string(), message).into());
+        }
+        match fs::read(place) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             other => other.map(Some).map_err(Error::at("read", path)),
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunResult, Timestamp};
+use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunResult, Timestamp, limits};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use crate::{
@@ -22,6 +22,8 @@ pub(super) struct Journal {
     pub tally: Tally,
     pub carry: Carry,
     entry: Entry,
+    /// Of the events that have gone to the store.
+    bytes: u64,
     summary_is_stale: bool,
     reply: Stream,
     reasoning: Stream,
@@ -37,6 +39,7 @@ impl Journal {
             tally: Tally::new(result),
             carry,
             entry: Entry::default(),
+            bytes: 0,
             summary_is_stale: false,
             reply: Stream::default(),
             reasoning: Stream::default(),
@@ -49,6 +52,17 @@ impl Journal {
 
     pub fn failure(&self) -> Option<RunError> {
         self.progress.borrow().failure.clone().map(|cause| RunError::new(ErrorKind::Store, cause))
+    }
+
+    /// A CLI that prints without end would fill the memory and the disk.
+    pub fn overflow(&self) -> Option<RunError> {
+        let reply = self.result().final_text.len() as u64;
+        let measures = [("one reply", reply, limits::REPLY_BYTES), ("the run's events", self.bytes, limits::RUN_BYTES)];
+        let (what, _, limit) = measures.into_iter().find(|(_, size, limit)| size > limit)?;
+        Some(RunError::new(
+            ErrorKind::BadOutput,
+            format!("the CLI printed more than the {} MiB that {what} may have", limit >> 20),
+        ))
     }
 
     pub fn result(&self) -> &RunResult {
@@ -123,6 +137,7 @@ impl Journal {
 
     fn submit(&mut self, room: Option<OwnedSemaphorePermit>) {
         let mut entry = std::mem::take(&mut self.entry);
+        self.bytes += entry.events.len() as u64;
         if std::mem::take(&mut self.summary_is_stale) {
             entry.summary = Summary::new(&mut self.tally.result, &self.carry).ok();
         }

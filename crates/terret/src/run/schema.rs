@@ -2,22 +2,20 @@
 
 use jsonschema::Validator;
 use serde_json::Value;
-use terret_protocol::RunResult;
-
-const FAULTS_SHOWN: usize = 5;
-const FAULT_CHARACTERS: usize = 300;
+use terret_protocol::{RunResult, limits};
 
 /// Leaves the answer in `structured_output` only if it is valid, and otherwise says what is wrong with it.
 pub(super) fn check(validator: &Validator, result: &mut RunResult) -> Result<(), String> {
     let answer = result.structured_output.take().map_or_else(|| json_in(&result.final_text), Ok)?;
     let describe = |fault: jsonschema::ValidationError| {
-        let cause: String = fault.to_string().chars().take(FAULT_CHARACTERS).collect();
+        let cause: String = fault.to_string().chars().take(limits::FAULT_CHARACTERS as usize).collect();
         match fault.instance_path().as_str() {
             "" => cause,
             path => format!("at {path}: {cause}"),
         }
     };
-    let faults: Vec<String> = validator.iter_errors(&answer).take(FAULTS_SHOWN).map(describe).collect();
+    let faults: Vec<String> =
+        validator.iter_errors(&answer).take(limits::SCHEMA_FAULTS as usize).map(describe).collect();
     if !faults.is_empty() {
         return Err(faults.join("; "));
     }

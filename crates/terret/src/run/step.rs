@@ -53,6 +53,10 @@ impl Driver {
         if let Some(error) = self.journal.failure() {
             self.halt(Stop::Failed(error));
         }
+        if let Some(error) = self.journal.overflow() {
+            self.halt(Stop::Failed(error));
+            self.cli.iter_mut().for_each(|cli| cli.kill());
+        }
     }
 
     async fn apply_actions(&mut self) {

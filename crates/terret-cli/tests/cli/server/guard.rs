@@ -102,3 +102,12 @@ fn a_chosen_token_is_not_printed_stored_or_inherited() {
     assert!(!world.store_holds(TOKEN) && !served.link.contains(TOKEN));
     assert!(!format!("{:?}", served.stop()).contains(TOKEN));
 }
+
+#[test]
+fn headers_past_their_limit_are_refused() {
+    let world = World::new();
+    let served = Served::start(&world);
+    let with = |bytes| served.send("GET", "/api/cli/vendors", &[("X-Filler", &"x".repeat(bytes))], ());
+    with(60_000).json(200);
+    with(65_537).text(431);
+}

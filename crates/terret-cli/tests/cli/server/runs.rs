@@ -48,7 +48,7 @@ fn a_request_that_cannot_run_is_refused_with_its_cause() {
     served.send("POST", RUNS, &[JSON], b"{\"prompt\":\"\xff\"}").problem(400, "", "utf-8");
     served.send("POST", RUNS, &[], task(&world, "Go.").to_string()).problem(415, "Content-Type", "application/json");
     let deep = format!(r#"{{"schema":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
-    assert!(served.send("POST", RUNS, &[JSON], deep).text(422).contains("recursion limit"));
+    assert!(served.send("POST", RUNS, &[JSON], deep).text(422).contains("more than 127 levels"));
     assert_eq!(served.listed(""), [] as [Value; 0]);
 }
 
