@@ -22,6 +22,8 @@ pub mod status {
 
 /// Runs one command line, and returns its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    give_back_large_blocks();
     let cli = match args::Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) => {
@@ -38,4 +40,15 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         outcome
     });
     outcome.unwrap_or_else(failure::Failure::report)
+}
+
+/// Left alone, glibc raises both thresholds to the largest block that it has seen, and a server keeps that much for good.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn give_back_large_blocks() {
+    // SAFETY: both are settings of the allocator, made before any other thread is started.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 * 1024);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1024 * 1024);
+    }
 }

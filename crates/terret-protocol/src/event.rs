@@ -114,6 +114,11 @@ pub enum EventBody {
 }
 
 impl EventBody {
+    /// Appends its JSON. This is not generic, so that it is compiled here, for speed.
+    pub fn write_json(&self, json: &mut Vec<u8>) {
+        serde_json::to_writer(json, self).expect("an event is plain data, and memory takes any write");
+    }
+
     pub fn note(message: impl Into<String>) -> Self {
         Self::Note { message: message.into(), fields: None }
     }

@@ -46,3 +46,15 @@ fn every_kept_store_opens_whole_and_takes_new_runs() {
         assert_eq!(format_of(&world), format_of(&newest));
     }
 }
+
+#[test]
+fn the_log_is_moved_into_the_store_under_a_trickle_and_left_short() {
+    let log = "\"$TERRET_HOME/store.sqlite-wal\"";
+    let script = format!("for n in $(seq 5000); do echo $n; sleep 0.001; done; wc -c < {log} > size");
+    let world = crate::faults::plain(&script);
+    let lines: Vec<String> = (1..=5000).map(|number| number.to_string()).collect();
+    world.run(&["child", "Go."]).completed(&lines.join("\n"));
+    let megabytes = |size: String| size.trim().parse::<u64>().unwrap() >> 20;
+    assert!(megabytes(world.read("size").unwrap()) < 70);
+    assert!(megabytes(world.sh(&format!("wc -c < {log}")).ok()) < 8);
+}

@@ -4,32 +4,30 @@
 
 use std::{
     fmt::Display,
+    fs::File,
     io::{self, PipeWriter, Write},
     path::Path,
-    process::Stdio,
 };
 
 use super::unix;
+use crate::Command;
 
 pub(super) struct Guardian {
     /// The guardian acts when this closes, which the system sees to however the process ends.
     lifeline: PipeWriter,
+    _shell: unix::Started,
 }
 
 impl Guardian {
     pub fn start(scratch: &Path) -> io::Result<Self> {
         let (reader, lifeline) = io::pipe()?;
-        unix::in_new_session("/bin/sh")
-            .args(["-c", include_str!("guardian.sh"), "terret-guardian"])
-            .arg(scratch)
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin")
-            .current_dir("/")
-            .stdin(reader)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        Ok(Self { lifeline })
+        let mut command = Command { cwd: "/".into(), ..Command::default() };
+        command.argv.extend(["/bin/sh", "-c", include_str!("guardian.sh"), "terret-guardian"].map(str::to_owned));
+        command.env.insert("PATH".into(), "/usr/bin:/bin:/run/current-system/sw/bin".into());
+        command.env.insert("SCRATCH".into(), scratch.into());
+        let nowhere = || File::options().write(true).open("/dev/null");
+        let shell = unix::start_in_new_session(&command, [reader.into(), nowhere()?.into(), nowhere()?.into()])?;
+        Ok(Self { lifeline, _shell: shell })
     }
 
     /// `ward` is the id of a process group's leader, or the name of a marker.

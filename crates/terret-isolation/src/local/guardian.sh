@@ -1,4 +1,4 @@
-# Reads "+ WARD" and "- WARD" until its owner is gone, then ends the wards and removes the directory $1.
+# Reads "+ WARD" and "- WARD" until its owner is gone, then ends the wards and removes the directory $SCRATCH.
 wards=' '
 while read -r sign ward; do
   case "$sign$wards" in
@@ -35,4 +35,4 @@ if [ "$wards" != ' ' ]; then
   sleep 1
   kill -s KILL -- $first $(members)
 fi
-rm -rf -- "$1"
+rm -rf -- "$SCRATCH"

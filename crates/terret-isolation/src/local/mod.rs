@@ -4,12 +4,13 @@ mod family;
 mod guardian;
 mod terminal;
 mod unix;
+#[cfg(target_os = "linux")]
+mod vfork;
 
 use std::{
     io::{self, SeekFrom},
     net::Ipv4Addr,
     path::{Path, PathBuf},
-    process::Stdio,
     sync::Arc,
 };
 
@@ -17,7 +18,7 @@ use async_trait::async_trait;
 use terret_protocol::RunId;
 use tokio::{
     io::{AsyncReadExt, AsyncSeekExt},
-    net::TcpStream,
+    net::{TcpStream, unix::pipe},
     sync::OnceCell,
 };
 
@@ -82,36 +83,22 @@ impl LocalPlace {
 #[async_trait]
 impl Place for LocalPlace {
     async fn spawn(&self, command: &Command) -> io::Result<Process> {
-        let (program, arguments) =
-            command.argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
-        let mut child = unix::in_new_session(program)
-            .args(arguments)
-            .env_clear()
-            .envs(&command.env)
-            .env(self.family.marker(), "1")
-            .current_dir(&command.cwd)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        let (Some(pid), Some(stdin), Some(stdout), Some(stderr)) =
-            (child.id(), child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            return Err(io::Error::other("the child has no pipes"));
-        };
+        let mut marked = command.clone();
+        marked.env.insert(self.family.marker().into(), "1".into());
+        let ((its_stdin, stdin), (stdout, its_stdout), (stderr, its_stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let reader = |end: io::PipeReader| pipe::Receiver::from_owned_fd(end.into()).map(Box::pin);
+        let (stdin, stdout, stderr) = (pipe::Sender::from_owned_fd(stdin.into())?, reader(stdout)?, reader(stderr)?);
+        let child = unix::start_in_new_session(&marked, [its_stdin.into(), its_stdout.into(), its_stderr.into()])?;
+        let pid = child.id().ok_or_else(|| io::Error::other("the child has no id"))?;
         self.guardian.iter().for_each(|guardian| guardian.watch(pid));
         self.family.add_root(pid);
-        Ok(Process {
-            stdin: Box::pin(stdin),
-            stdout: Box::pin(stdout),
-            stderr: Box::pin(stderr),
-            child: Box::new(LocalChild { child, family: self.family.clone() }),
-        })
+        let child = Box::new(LocalChild { child, family: self.family.clone() });
+        Ok(Process { stdin: Box::pin(stdin), stdout, stderr, child })
     }
 
     async fn spawn_terminal(&self, command: &Command, columns: u16, rows: u16) -> io::Result<Terminal> {
         let (screen, keyboard, child) = terminal::spawn(command, columns, rows).map_err(io::Error::other)?;
-        Ok(Terminal { screen, keyboard, child: Box::new(LocalChild { child, family: self.family.clone() }) })
+        Ok(Terminal { screen, keyboard, child: Box::new(child) })
     }
 
     async fn read_file(&self, path: &Path, offset: u64) -> io::Result<Vec<u8>> {
@@ -145,7 +132,7 @@ impl Drop for LocalPlace {
 }
 
 struct LocalChild {
-    child: tokio::process::Child,
+    child: unix::Started,
     family: Arc<Family>,
 }
 

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use pty_process::{OwnedWritePty, Size};
 use tokio::io::AsyncWriteExt;
 
-use crate::{Command, Keyboard, Reader};
+use super::unix;
+use crate::{Child, Command, Exit, Keyboard, Reader};
 
 /// The command is killed when its child is dropped.
 pub(super) fn spawn(
@@ -21,6 +22,18 @@ pub(super) fn spawn(
     let child = builder.current_dir(&command.cwd).kill_on_drop(true).spawn(other_side)?;
     let (screen, keyboard) = terminal.into_split();
     Ok((Box::pin(screen), Box::new(keyboard), child))
+}
+
+#[async_trait]
+impl Child for tokio::process::Child {
+    async fn wait(&mut self) -> io::Result<Exit> {
+        self.wait().await.map(unix::exit)
+    }
+
+    async fn terminate(&mut self) -> io::Result<()> {
+        self.id().into_iter().for_each(unix::terminate_group);
+        Ok(())
+    }
 }
 
 #[async_trait]

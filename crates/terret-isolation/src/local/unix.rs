@@ -1,11 +1,23 @@
-//! All that the local isolator knows of the operating system.
+//! What the local isolator knows of the operating system. `vfork` is the rest.
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus, sync::LazyLock};
+use std::{
+    io,
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    process::ExitStatus,
+    sync::LazyLock,
+};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 pub(super) use table::{has_variable, processes_since, start_time};
 
-use crate::Exit;
+#[cfg(not(target_os = "linux"))]
+pub(super) use tokio::process::Child as Started;
+
+#[cfg(target_os = "linux")]
+pub(super) use super::vfork::Started;
+#[cfg(target_os = "linux")]
+use super::vfork::start;
+use crate::{Command, Exit};
 
 /// Each run takes four descriptors, so the usual soft limit of 1,024 would cap a server at about 250 runs.
 static INHERITED_FILE_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| {
@@ -18,19 +30,27 @@ static INHERITED_FILE_LIMIT: LazyLock<Rlimit> = LazyLock::new(|| {
     inherited
 });
 
-/// A command with no controlling terminal, so that it can neither read the user's keys nor get their Ctrl-C.
+/// With no controlling terminal, so that it can neither read the user's keys nor get their Ctrl-C.
+pub(super) fn start_in_new_session(command: &Command, stdio: [OwnedFd; 3]) -> io::Result<Started> {
+    if command.argv.is_empty() {
+        return Err(io::Error::other("the command is empty"));
+    }
+    start(command, stdio, *INHERITED_FILE_LIMIT)
+}
+
+#[cfg(not(target_os = "linux"))]
 #[allow(unsafe_code)]
-pub(super) fn in_new_session(program: &str) -> tokio::process::Command {
-    let file_limit = *INHERITED_FILE_LIMIT;
-    let mut command = tokio::process::Command::new(program);
+fn start(command: &Command, [stdin, stdout, stderr]: [OwnedFd; 3], file_limit: Rlimit) -> io::Result<Started> {
+    let mut builder = tokio::process::Command::new(&command.argv[0]);
+    builder.args(&command.argv[1..]).env_clear().envs(&command.env).current_dir(&command.cwd);
     // SAFETY: both calls are plain system calls, which take no lock and allocate nothing.
     unsafe {
-        command.pre_exec(move || {
+        builder.pre_exec(move || {
             rustix::process::setsid()?;
             Ok(setrlimit(Resource::Nofile, file_limit)?)
         });
     }
-    command
+    builder.stdin(stdin).stdout(stdout).stderr(stderr).spawn()
 }
 
 pub(super) fn exit(status: ExitStatus) -> Exit {

@@ -1,5 +1,6 @@
 //! One SQLite database, shared by every Terret process of a user.
 
+mod checkpoints;
 mod read;
 mod records;
 mod survey;
@@ -106,6 +107,6 @@ fn connect(path: &Path) -> Result<Connection> {
     // A checkpoint at every exit would add two syncs to each command.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection
-        .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256; PRAGMA journal_size_limit = 16777216")?;
+        .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256; PRAGMA journal_size_limit = 41943040")?;
     Ok(connection)
 }

@@ -147,7 +147,7 @@ impl Entry {
         if let EventBody::RunFinished { result_text: Some(text), .. } = event {
             self.events.reserve_exact(text.len() + text.len() / 16 + 256);
         }
-        serde_json::to_writer(&mut self.events, event).expect("an event is plain data, and memory takes any write");
+        event.write_json(&mut self.events);
         self.events.pop();
         let _ = writeln!(self.events, r#","run_id":"{}","seq":{},"at":"{at}"}}"#, tally.result.run_id, self.last_seq);
     }

@@ -11,7 +11,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use terret_protocol::RunResult;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 
-use super::{Entry, connect};
+use super::{Entry, checkpoints::Checkpoints, connect};
 use crate::{
     Error, Result,
     home::{Home, at_socket},
@@ -114,6 +114,8 @@ impl Drop for Writer {
 
 fn serve(inbox: &mpsc::Receiver<Work>, announcer: &Announcer) {
     let mut connection = connect(&announcer.home.store()).map_err(|error| error.to_string());
+    let mut checkpoints =
+        connection.as_mut().ok().and_then(|connection| Checkpoints::of(connection, announcer.home.store()).ok());
     while let Ok(first) = inbox.recv() {
         let mut appends = Vec::new();
         for work in std::iter::once(first).chain(inbox.try_iter().take(LARGEST_GROUP)) {
@@ -126,7 +128,13 @@ fn serve(inbox: &mpsc::Receiver<Work>, announcer: &Announcer) {
             }
         }
         commit(&mut connection, appends);
-        connection.iter().for_each(|connection| announcer.announce(connection));
+        if let (Ok(connection), Some(checkpoints)) = (&connection, &mut checkpoints) {
+            announcer.announce(connection);
+            checkpoints.after_commit(connection);
+        }
+    }
+    if let (Ok(connection), Some(checkpoints)) = (&connection, checkpoints) {
+        checkpoints.finish(connection);
     }
 }
 

@@ -81,7 +81,9 @@ impl Git {
     }
 
     async fn run(&self, input: Stdio, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
-        let mut command = Command::new("git");
+        // By its path, or the standard library would fork this whole process to search for it.
+        let program = which::which_in("git", self.env.get("PATH"), &self.directory).unwrap_or("git".into());
+        let mut command = Command::new(program);
         command.args(&self.flags).args(arguments).env_clear().envs(self.env.iter()).current_dir(&self.directory);
         let output = command.stdin(input).kill_on_drop(true).output().await;
         let output = output.map_err(Error::at("run git in", &self.directory))?;

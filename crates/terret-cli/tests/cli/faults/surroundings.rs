@@ -55,3 +55,20 @@ fn s4_names_are_never_read_as_flags_or_paths() {
         }
     }
 }
+
+#[test]
+fn a_child_has_its_own_session_and_none_of_terrets_signals_limits_or_files() {
+    let world = World::new();
+    let facts = r#"test "$(ps -o sid= -p $$)" -eq $$ && ulimit -n && ls /proc/self/fd
+        (yes; echo "yes ended with $?" > ended) | true; cat ended; exec grep SigBlk /proc/self/status"#;
+    // With no interpreter named, which a shell would run all the same.
+    let program = world.file("bin/facts", facts);
+    world.sh(&format!("chmod +x '{program}'")).ok();
+    world.configure(&format!(
+        "[vendors.child]\nargv = ['facts']\nstdin = '{{prompt}}'\nenv.PATH = '{}/bin:/usr/bin:/bin'",
+        world.root.display()
+    ));
+    let ran = world.sh(&format!("ulimit -S -n 300; '{}' run child Go.", env!("CARGO_BIN_EXE_terret"))).ok();
+    let files = world.sh("ls /proc/self/fd").ok();
+    assert_eq!(ran, format!("300\n{files}yes ended with 141\nSigBlk:\t0000000000000000\n"));
+}
