@@ -2,6 +2,7 @@
 
 import os
 import resource
+import socket
 import statistics
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TERRET = str(ROOT / "target/release/terret")
+TERRET = os.environ.get("BENCH_TERRET", str(ROOT / "target/release/terret"))
 PEERS = ROOT / "target/peers"
 
 
@@ -75,6 +76,16 @@ class Lab:
             sys.exit(f"{argv[0]} failed: {ran.stderr.decode()}")
         return Cost(wall, cpu, int(peak.read_text()) / 1024), out.read_bytes()
 
+    def output(self, *argv: str) -> bytes:
+        quiet = subprocess.DEVNULL
+        return subprocess.check_output(argv, env=self.env, cwd=self.work, stdin=quiet, stderr=quiet)
+
+    def wall_ms(self, *argv: str) -> float:
+        """With nothing around it, for commands of a few milliseconds."""
+        began = time.perf_counter()
+        self.output(*argv)
+        return (time.perf_counter() - began) * 1000
+
 
 def children_cpu() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -85,6 +96,21 @@ def children_cpu() -> float:
 def new_lab() -> Iterator[Lab]:
     with tempfile.TemporaryDirectory(prefix="terret-bench-", dir="/var/tmp", ignore_cleanup_errors=True) as root:
         yield Lab(Path(root))
+
+
+def in_own_network(script: str) -> None:
+    """Runs a script with the peers' Python, where loopback is its own and there is no other interface."""
+    sealed = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    subprocess.run([*sealed, PEERS / "bin/python", script], check=True)
+
+
+def await_port(port: int) -> None:
+    for _ in range(1000):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.01)
+    sys.exit(f"nothing listens on port {port}")
 
 
 def median_cost(rounds: int, once: Callable[[], Cost]) -> Cost:
@@ -99,5 +125,5 @@ def require(condition: bool, what: str) -> None:
         sys.exit(f"invalid measurement: {what}")
 
 
-def report(work: str, terret: str, other: str, ratio: str) -> None:
-    print(f"| {work} | {terret} | {other} | {ratio} |", flush=True)
+def report(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)

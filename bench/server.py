@@ -1,10 +1,9 @@
-"""The server: many runs at once, its cost at rest, and what it adds to a trivial run."""
+"""The server: many runs at once, and its cost at rest."""
 
 import fcntl
 import http.client
 import json
 import statistics
-import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -48,6 +47,11 @@ class Server:
     def call(self, path: str, body: dict[str, Any] | None = None) -> bytes:
         return self.send(self.connection, path, body).read()
 
+    def delete(self, path: str) -> None:
+        self.connection.request("DELETE", path, headers={"Authorization": f"Bearer {self.token}"})
+        with self.connection.getresponse() as response:
+            require(response.status == 204, f"{path} answered {response.status}")
+
     def start_run(self, lab: Lab) -> str:
         reply = self.call("/api/cli/runs", {"vendor": "child", "workdir": str(lab.work), "prompt": "Go."})
         return str(json.loads(reply)["run_id"])
@@ -61,8 +65,8 @@ class Server:
         return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{measure}:")[1].split()[0]) / 1024
 
     def cpu_seconds(self) -> float:
-        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+        """Without its children. This is how Linux numbers the clock of another process."""
+        return time.clock_gettime(~self.pid << 3 | 2)
 
 
 @contextmanager
@@ -132,32 +136,11 @@ def at_rest(lab: Lab) -> None:
         report("The server at rest", f"{server.mebibytes('VmRSS'):.1f} MiB, {spent:.1f} CPU ms in 5 s", "", "")
 
 
-def trivial_run(lab: Lab) -> None:
-    argv = ["/bin/echo", "done"]
-    lab.write("config.toml", f"[vendors.child]\nargv = {argv}\nstdin = '{{prompt}}'")
-
-    def directly() -> float:
-        began = time.perf_counter()
-        require(subprocess.check_output(argv, env=lab.env) == b"done\n", "the command failed")
-        return time.perf_counter() - began
-
-    def over_http() -> float:
-        began = time.perf_counter()
-        outcome = json.loads(server.call(f"/api/cli/runs/{server.start_run(lab)}?wait=true"))
-        require(outcome["final_text"].strip() == "done", f"the run failed: {outcome['error']}")
-        return time.perf_counter() - began
-
-    with serving(lab) as server:
-        ours, alone = median_ms(over_http, 201), median_ms(directly, 201)
-    work = "A trivial run over HTTP, from the request to its stored result"
-    report(work, f"{ours:.1f} ms", f"the command alone: {alone:.1f} ms", f"adds {ours - alone:.1f} ms")
-
-
 def median_ms(once: Callable[[], float], rounds: int) -> float:
     return statistics.median(once() for _ in range(rounds)) * 1000
 
 
 def main() -> None:
-    for benchmark in (many_runs, at_rest, trivial_run):
+    for benchmark in (many_runs, at_rest):
         with new_lab() as lab:
             benchmark(lab)

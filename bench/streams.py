@@ -130,3 +130,5 @@ def main() -> None:
         program = replay(lab, tool_calls(10_500))
         ours = median_cost(5, lambda: terret_tools(lab, 10_500))
         compare_with_sdks("50 MB, 10,500 tool calls with 4 KB results, stored", ours, lab, program, "0 10500")
+        replay(lab, tool_calls(105_000))
+        compare("Ten times that stream", median_cost(3, lambda: terret_tools(lab, 105_000)), ours, "the shorter one")
