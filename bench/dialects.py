@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import streams
-from lab import TERRET, Cost, Lab, median_cost, new_lab, report, require
+from lab import TERRET, Cost, Lab, heading, median_cost, new_lab, report, require
 
 Line = dict[str, Any]
 SHORT, LONG, CALLS = 20, 200_000, 5000
@@ -195,7 +195,7 @@ def cells(lab: Lab, dialect: Dialect) -> Iterator[str]:
 
 
 def main() -> None:
-    report("Dialect", f"{SHORT} deltas", f"{LONG:,} deltas", f"{CALLS:,} tool calls with 4 KB results")
+    heading("Dialect", f"{SHORT} deltas", f"{LONG:,} deltas", f"{CALLS:,} tool calls with 4 KB results")
     for name, dialect in DIALECTS.items():
         with new_lab() as lab:
             report(name, *cells(lab, dialect))

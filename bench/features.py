@@ -10,7 +10,7 @@ from typing import Any
 import python_api
 import streams
 from interfaces import Command, Http, Interface, Json, Python, T
-from lab import Lab, new_lab, report, require
+from lab import Lab, heading, new_lab, report, require
 from server import serving
 
 ROUNDS = 3
@@ -122,7 +122,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    report("Work, small; large", "Command", "HTTP", "Python")
+    heading("Work, small; large", "Command", "HTTP", "Python")
     for each, sizes in FEATURES:
         small, large = (medians(each, size) for size in sizes)
         for name in small[0]:

@@ -19,8 +19,6 @@ from server import serving
 SCRIPT = ROOT / "crates/terret-cli/hot-code.ld"
 # Of unused code that one pattern may take in. More makes the file shorter, and slower to go out of date.
 SPARE_BYTES = 1500
-# The instances of a generic function share a name. With this much under one name, most is unused.
-CROWDED_BYTES = 500_000
 
 
 def traced(lab: Lab) -> list[str]:
@@ -65,8 +63,8 @@ def functions_of(work: Callable[[Lab], None]) -> set[str]:
 
 
 def stem(symbol: str) -> str:
-    """Without the hash or number at its end, which differs from build to build."""
-    return re.sub(r"(?<=17h)[0-9a-f]{16}E.*|\.\d+$", "", symbol)
+    """Without the number that tells apart functions of one name."""
+    return re.sub(r"\.(llvm\.)?\d+$", "", symbol)
 
 
 def sizes(program: Path) -> dict[str, int]:
@@ -92,17 +90,18 @@ def prefixes(functions: list[tuple[str, int]], hot: set[str], length: int = 0) -
 def main() -> None:
     build = ["cargo", "rustc", "--release", "--package", "terret-cli", "--bin", "terret", "--", "-C", "strip=none"]
     subprocess.run(build, cwd=ROOT, check=True)
-    left, lines = sizes(Path(TERRET)), []
-    crowded = {name for name, size in left.items() if size > CROWDED_BYTES}
-    run, rest, other = (functions_of(work) - crowded for work in (runs, server_at_rest, other_work))
+    left, starts = sizes(Path(TERRET)), list[str]()
+    run, rest, other = (functions_of(work) for work in (runs, server_at_rest, other_work))
     # In this order, what each kind of process needs lies together.
     for hot in (rest - run, rest & run, run - rest, other - run - rest):
         later = set(left) & (run | rest | other) - hot
         weights = sorted((name, SPARE_BYTES + 1 if name in later else size) for name, size in left.items())
         found = tuple(prefixes(weights, hot))
         left = {name: size for name, size in left.items() if not name.startswith(found)}
-        lines += [f'*(".text.{prefix}*")' for prefix in found]
-    body = "\n".join(lines)
+        starts += found
+    # A hash picks one instance of a generic function, and differs with the compiler. These then take them all.
+    starts += [re.sub("(?<=17h)[0-9a-f]+E?$", "", start) for start in starts]
+    body = "\n".join(f'*(".text.{start}*")' for start in dict.fromkeys(starts))
     heading = "/* Written by bench/hot_code.py. A pattern that matches nothing any more does no harm. */"
     SCRIPT.write_text(f"{heading}\nSECTIONS {{ .text.hot : {{\n{body}\n}} }} INSERT BEFORE .text;\n")
 

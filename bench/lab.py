@@ -127,3 +127,9 @@ def require(condition: bool, what: str) -> None:
 
 def report(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    report(*cells)
+    report(*["---"] * len(cells))

@@ -12,6 +12,8 @@ from typing import Any
 from lab import ROOT, TERRET, Lab, new_lab, report, require
 
 ROUNDS = 21
+# A person or a program reads a reply before it follows up.
+PAUSE = 0.2
 CLAUDE = ["claude", "--print", "--output-format=stream-json", "--verbose", "--include-partial-messages"]
 
 
@@ -46,31 +48,36 @@ def tell(process: "subprocess.Popen[bytes]", **message: Any) -> None:
     process.stdin.flush()
 
 
-def fresh_first_text(lab: Lab, vendor: str) -> float:
-    began = time.perf_counter()
-    with lab.started(
-        *([*CLAUDE, "--input-format=stream-json"] if vendor == "claude" else ["codex", "app-server"])
-    ) as cli:
-        if vendor == "claude":
-            tell(cli, type="user", message={"role": "user", "content": "Go."})
-        else:
+def direct_first_texts(lab: Lab, vendor: str) -> tuple[float, float]:
+    """Of a fresh run, and of a follow-up in it."""
+    is_claude, began = vendor == "claude", time.perf_counter()
+    with lab.started(*([*CLAUDE, "--input-format=stream-json"] if is_claude else ["codex", "app-server"])) as cli:
+        if not is_claude:
             tell(cli, id=1, method="initialize", params={"clientInfo": {"name": "bench", "version": "1"}})
             tell(cli, method="initialized")
             tell(cli, id=2, method="thread/start", params={})
             thread = json.loads(await_line(cli, b'{"id":2'))["result"]["thread"]["id"]
-            tell(
-                cli, id=3, method="turn/start", params={"threadId": thread, "input": [{"type": "text", "text": "Go."}]}
-            )
-        await_line(cli, b"text_delta" if vendor == "claude" else b"agentMessage/delta")
-        return time.perf_counter() - began
+
+        def first_text(began: float) -> float:
+            if is_claude:
+                tell(cli, type="user", message={"role": "user", "content": "Go."})
+            else:
+                turn = {"threadId": thread, "input": [{"type": "text", "text": "Go."}]}
+                tell(cli, id=str(began), method="turn/start", params=turn)
+            await_line(cli, b"text_delta" if is_claude else b"agentMessage/delta")
+            took = time.perf_counter() - began
+            await_line(cli, b'"type":"result"' if is_claude else b"turn/completed")
+            time.sleep(PAUSE)
+            return took
+
+        return first_text(began), first_text(time.perf_counter())
 
 
 def follow_up_first_texts(lab: Lab, vendor: str) -> Iterator[float]:
     with lab.started(TERRET, "run", vendor, "Go.", "--conversation", "--output", "events") as conversation:
         run = json.loads(await_line(conversation, b"turn_finished"))["run_id"]
         for _ in range(ROUNDS):
-            # A person or a program reads a reply before it follows up.
-            time.sleep(0.2)
+            time.sleep(PAUSE)
             began = time.perf_counter()
             with lab.started(TERRET, "send", run, "More."):
                 await_line(conversation, b"assistant_text_delta")
@@ -98,9 +105,9 @@ def main() -> None:
         report(work, milliseconds(ours), f"run directly: {milliseconds(direct)}", f"{ours / direct:.2f}x wall time")
     for vendor, title in [("claude", "Claude Code"), ("codex", "Codex")]:
         with scripted(vendor, "[[step]]\nsay = 'Done.'\nrepeat = true") as lab:
-            fresh = statistics.median(fresh_first_text(lab, vendor) for _ in range(ROUNDS))
+            pairs = [direct_first_texts(lab, vendor) for _ in range(ROUNDS)]
+            fresh, own = (statistics.median(times) for times in zip(*pairs, strict=True))
             ours = statistics.median(follow_up_first_texts(lab, vendor))
             work = f"First text of a follow-up by `terret send`, {title}"
-            report(
-                work, milliseconds(ours), f"a fresh run, directly: {milliseconds(fresh)}", f"{fresh / ours:.1f}x sooner"
-            )
+            directly = f"directly: a fresh run {milliseconds(fresh)}, its follow-up {milliseconds(own)}"
+            report(work, milliseconds(ours), directly, f"{fresh / ours:.1f}x sooner than fresh")

@@ -1,16 +1,17 @@
 #!/usr/bin/env python3
-"""Builds Terret, installs the peers, and prints a table. Name benchmarks to run only those."""
+"""Builds Terret, installs the peers, and prints tables. Name benchmarks to run only those."""
 
 import importlib
 import subprocess
 import sys
 
-from lab import PEERS, ROOT, report
+from lab import PEERS, ROOT, heading
 
 BENCHMARKS = [
     *["streams", "atomr", "terminals", "server", "real_clis", "python_api", "batches", "history", "containers"],
     *["soak", "dialects", "features", "web"],
 ]
+OWN_HEADINGS = ["dialects", "features", "web"]
 NODE_SDK = "@anthropic-ai/claude-agent-sdk@0.3.358"
 PYTHON_PACKAGES = ["claude-agent-sdk==0.2.205", "websocket-client==1.9.2"]
 ATOMR = "atomr-agents-coding-cli-harness-web@0.21.0"
@@ -22,7 +23,8 @@ def main() -> None:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"no benchmark is named {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
     preparations = [
-        ["cargo", "build", "--quiet", "--release", "--workspace", "--bins", "--examples"],
+        ["cargo", "build", "--quiet", "--release", "--locked"],
+        ["cargo", "build", "--quiet", "--release", "--locked", "--package", "terret-rehearsal", "--examples"],
         ["scripts/install-clis"],
         [sys.executable, "-m", "venv", str(PEERS)],
         [str(PEERS / "bin/pip"), "install", "--quiet", "--disable-pip-version-check", *PYTHON_PACKAGES],
@@ -34,9 +36,9 @@ def main() -> None:
         preparations.append(["micromamba", "create", "-qy", "--prefix", str(PEERS / "ttyd"), "-c", "conda-forge", TTYD])
     for command in preparations:
         subprocess.run(command, cwd=ROOT, check=True, stdout=sys.stderr)
-    report("Work", "Terret", "Compared with", "Ratio")
-    report("---", "---", "---", "---")
     for name in names:
+        if name not in OWN_HEADINGS:
+            heading(f"Work (`{name}`)", "Terret", "Compared with", "Ratio")
         importlib.import_module(name).main()
 
 

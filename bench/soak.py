@@ -26,21 +26,47 @@ stay() {{ sleep {SLEEP}; }}
 """
 FAMILY = f"trap '' TERM; stay & setsid sleep {SLEEP} & (setsid sleep {SLEEP} &); (env -i sleep {SLEEP} &); wait"
 
+
+def printed(**line: object) -> str:
+    return f"echo '{json.dumps(line)}'"
+
+
+def reply(kind: str, role: str = "assistant", **block: object) -> str:
+    return printed(type=role, message={"id": "m", "content": [{"type": kind, **block}]})
+
+
+CALL = reply("tool_use", id="1", name="Bash", input={})
+FAILURE = reply("tool_result", "user", tool_use_id="1", is_error=True, content="Exit code 3")
+
 # How many in a thousand runs, the child, and how its run ends unless it is cancelled.
 CHILDREN = {
     "P1": (1, """printf %s "$open"; head -c 20971520 /dev/zero | tr '\\0' a; echo '"}}}'; finish""", "completed"),
     "P2": (1, "head -c 70000000 /dev/zero | tr '\\0' a; echo; finish", "completed"),
     "P3": (120, "say é | dd bs=1 2>/dev/null; printf '\\377\\n'; finish", "completed"),
-    "P4": (150, 'echo Welcome; echo; printf "%s\\r\\n" "$(say one)"; printf %s "$(finish)"', "completed"),
+    "P4": (100, 'echo Welcome; echo; printf "%s\\r\\n" "$(say one)"; printf %s "$(finish)"', "completed"),
     "P5": (100, 'yes "$(say early)" | head -n 2500; finish', "completed"),
     "P6": (8, "yes complaint | head -c 10485760 >&2; exit 7", "process_error"),
-    "P7": (150, "finish; cat > /dev/null", "completed"),
+    "P7": (100, "finish; cat > /dev/null", "completed"),
     "L1": (40, "trap '' TERM; finish; stay", "completed"),
     "L2": (60, "finish; while echo chatter; do sleep 0.1; done &", "completed"),
     "L3": (40, "say begun; stay", "budget_exhausted"),
     "L4": (80, FAMILY, "budget_exhausted"),
-    "L7": (150, "say half", "process_error"),
-    "M1": (100, """echo '{"type":"unheard_of","field":[]}'; finish""", "completed"),
+    "L7": (100, "say half", "process_error"),
+    "M1": (70, """echo '{"type":"unheard_of","field":[]}'; finish""", "completed"),
+    "M2": (30, f"say done; {reply('text', text='done')}; finish", "completed"),
+    "M4": (30, f"say false; {printed(type='system', subtype='api_retry', attempt=1)}; say done; finish", "completed"),
+    "M5": (30, printed(type="result", subtype="success", is_error=True, result="API Error: 500"), "process_error"),
+    "M6": (
+        30,
+        f"{CALL}; {printed(type='system', subtype='permission_denied', tool_use_id='1')}; {FAILURE}; finish",
+        "completed",
+    ),
+    "M7": (30, f"{CALL}; {FAILURE}; finish", "completed"),
+    "M9": (
+        30,
+        f"{printed(type='system', subtype='init')}; finish; {printed(type='system', subtype='init')}; finish",
+        "completed",
+    ),
 }
 
 

@@ -1,15 +1,28 @@
 //! Lays out the functions that ordinary work runs side by side, which takes a quarter off a process's memory.
 
-use std::env::var;
+use std::{env::var, fs, process::Command};
 
-fn main() {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=hot-code.ld");
-    println!("cargo::rerun-if-env-changed=MOLD_PATH");
-    // GNU ld and LLD read such a script. Mold and gold, which a user may have chosen, do not.
-    let flags = var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
-    let has_own_linker = flags.contains("link") || var("RUSTC_LINKER").is_ok() || var("MOLD_PATH").is_ok();
-    let is = |name: &str, value: &str| var(name).is_ok_and(|found| found == value);
-    if is("CARGO_CFG_TARGET_OS", "linux") && is("PROFILE", "release") && !has_own_linker {
-        println!("cargo::rustc-link-arg-bins=-T{}/hot-code.ld", env!("CARGO_MANIFEST_DIR"));
+    if var("CARGO_CFG_TARGET_OS")? != "linux" || var("PROFILE")? != "release" {
+        return Ok(());
     }
+    let out = var("OUT_DIR")?;
+    fs::copy("hot-code.ld", format!("{out}/hot-code.ld"))?;
+    let script = format!("-T{out}/hot-code.ld");
+    if links_with(&script, &out)? {
+        println!("cargo::rustc-link-arg-bins={script}");
+    }
+    Ok(())
+}
+
+/// GNU ld and LLD read such a script. Mold and gold do not.
+fn links_with(argument: &str, folder: &str) -> Result<bool, Box<dyn std::error::Error>> {
+    let source = format!("{folder}/probe.rs");
+    fs::write(&source, "fn main() {}")?;
+    let mut rustc = Command::new(var("RUSTC")?);
+    rustc.args([&source, "--out-dir", folder, "--target", &var("TARGET")?, &format!("-Clink-arg={argument}")]);
+    rustc.args(var("CARGO_ENCODED_RUSTFLAGS")?.split_terminator('\x1f'));
+    rustc.args(var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    Ok(rustc.output()?.status.success())
 }

@@ -78,6 +78,21 @@ fn a_file_is_not_lost_by_taking_an_ignored_name() {
 }
 
 #[test]
+fn no_other_ignored_file_enters_a_patch() {
+    let world = busy_repository();
+    let prepare = "printf '.env\n.venv\n' > .gitignore; echo KEY= | tee example > .env; touch empty; git add -f .";
+    world.sh(&format!("{prepare}; {COMMIT} -m second; git rm -q --cached .env")).ok();
+    let changed = |script: &str, setup: &str| paths(&in_worktree(&world, script, &["--setup", setup])).join(" ");
+    assert_eq!(changed("echo secret >> .env; touch made", "mv example .env"), "made");
+    let cache = "mkdir .venv; touch .venv/empty; cp example .venv/old; touch -d 2020-01-01 .venv/old";
+    assert_eq!(changed("rm empty example", cache), "empty example");
+
+    let script = "mkdir -p .venv; echo secret > .venv/key; git add -f .venv/key";
+    world.sh("git config --global core.splitIndex true").ok();
+    assert_eq!(paths(&in_worktree(&world, script, &[])), [".venv/key"]);
+}
+
+#[test]
 fn a_conflict_says_where_and_changes_nothing() {
     let world = busy_repository();
     let run = in_worktree(&world, "sed -i 20s/.*/theirs/ numbers; echo x > added", &[]);

@@ -12,11 +12,13 @@ use crate::{
 const UNPACK: &str = "tar -xof - -C /; status=$?; cat > /dev/null; [ $status = 0 ]";
 /// A git directory that the agent cannot reach. Its index describes the files as this machine has them.
 const OWN_GIT: &str = r#"cd "$1" && export GIT_DIR=/tmp/sent GIT_WORK_TREE="$1" GIT_CONFIG_GLOBAL=/dev/null"#;
-const NOTE_SENT: &str = "git init --quiet && git ls-files -z --others | git update-index -z --add --info-only --stdin";
+const NOTE_SENT: &str = r#"git init --quiet && git ls-files -z --others | git update-index -z --add --info-only --stdin &&
+oldest=$(git ls-files --debug | sed -n 's/^  mtime: \([0-9]*\):.*/\1/p' | sort -n | head -n 1) &&
+touch -d "@${oldest:-0}" /tmp/oldest"#;
 /// `find` runs this before it enters a folder.
 const OPEN_UP: &str = r"find . -mindepth 1 \( -type d ! -perm -u+rx -o -type f ! -perm -u+r \) -exec chmod u+rX {} \;";
 const LIST_DELETED: &str = "git diff-files -z --name-only --diff-filter=D > /tmp/deleted && cat /tmp/deleted";
-/// Ignored files come too if the agent tracks them, or if they are old enough to be a deleted one under a new name.
+/// Ignored files come too if the agent tracks them, or if their time may be that of a deleted one that was moved.
 /// Several archives may result, since not every tar reads a list whose names may hold anything.
 const PACK_CHANGED: &str = r#"those() { xargs -0 -r sh -c "for file; do if $1; then printf '%s\0' \"\$file\"; fi; done" sh; }
 { git diff-files -z --name-only --diff-filter=d && git ls-files -z --others --exclude-standard &&
@@ -24,7 +26,8 @@ const PACK_CHANGED: &str = r#"those() { xargs -0 -r sh -c "for file; do if $1; t
     GIT_INDEX_FILE=.git/index git ls-files -z --cached --ignored --exclude-standard | those '[ -f "$file" ]'
   fi &&
   if [ -s /tmp/deleted ]; then
-    git ls-files -z --others --ignored --exclude-standard | those '[ -f "$file" ] && ! [ "$file" -nt /tmp/arrived ]'
+    git ls-files -z --others --ignored --exclude-standard |
+      those '[ -f "$file" ] && ! [ "$file" -ot /tmp/oldest ] && ! [ "$file" -nt /tmp/arrived ]'
   fi
 } > /tmp/changed && sort -zu -o /tmp/changed /tmp/changed && xargs -0 -r tar -cf - -- < /tmp/changed"#;
 const NOTE_RETURNED: &str = "git update-index -z --force-remove --stdin < /tmp/deleted &&

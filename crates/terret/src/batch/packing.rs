@@ -1,4 +1,4 @@
-//! Tasks as they wait for their turn. JSON is a tenth of the size, and each start of a CLI forks this process.
+//! Tasks as they wait for their turn. As JSON they take a tenth of the memory.
 
 use std::collections::HashMap;
 

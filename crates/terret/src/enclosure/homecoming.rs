@@ -41,11 +41,14 @@ impl<'a> Homecoming<'a> {
             (Git::at(env, &loan.tree()).on_files_in(&loan.tree()), Git::at(env, &loan.workspace.host));
         let mut homecoming = Self { loan, terms, agents, users, run, notes: Vec::new() };
         homecoming.leave_only_data()?;
+        let objects = homecoming.users.path_of("objects").await?;
+        // A sparse index cannot be read without them.
+        homecoming.borrow(&objects)?;
         let staged = homecoming.staged().await?;
         // Before the objects are taken, so that this one is among them. An index with conflicts has none.
         let staged_tree =
             if staged.is_empty() { None } else { homecoming.agents.text(&["write-tree", "--missing-ok"]).await.ok() };
-        homecoming.take_objects().await?;
+        homecoming.take_objects(&objects).await?;
         homecoming.take_history(&staged, staged_tree).await.map(|()| homecoming.notes)
     }
 
@@ -64,12 +67,16 @@ impl<'a> Homecoming<'a> {
         write(&dot_git.join("config"), &self.terms.config)
     }
 
+    fn borrow(&self, objects: &Path) -> Result<()> {
+        write(&self.loan.dot_git().join(ALTERNATES), format!("{}\n", objects.display()))
+    }
+
     /// All of them, so that what only the index, a rebase or a reflog reaches is not lost either.
-    async fn take_objects(&self) -> Result<()> {
+    async fn take_objects(&self, objects: &Path) -> Result<()> {
         let (dot_git, pack) = (self.loan.dot_git(), self.loan.tree().join("objects"));
-        let objects = self.users.path_of("objects").await?;
+        remove(&dot_git.join(ALTERNATES))?;
         let ids = self.agents.bytes(&["cat-file", "--batch-all-objects", "--batch-check=%(objectname)"]).await?;
-        write(&dot_git.join(ALTERNATES), format!("{}\n", objects.display()))?;
+        self.borrow(objects)?;
         if ids.is_empty() {
             return Ok(());
         }

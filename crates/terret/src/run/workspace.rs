@@ -34,7 +34,7 @@ impl Driver {
         let outcome = self.shell(&script).await;
         if is_new_worktree {
             self.collect_files().await?;
-            worktree.start_from_here(&self.shared, self.journal.carry.contained.as_ref()).await.map_err(cannot_make)?;
+            worktree.start_from_here(&self.shared).await.map_err(cannot_make)?;
         }
         match outcome? {
             (0, _) => Ok(()),

@@ -26,6 +26,8 @@ pub(crate) async fn copy_history(env: &Environment, source: &Git, tree: &Path, o
     let ignored =
         [everywhere.into(), source.path_of("info/exclude").await?].map(|path| std::fs::read(path).unwrap_or_default());
     write(&dot_git.join("info/exclude"), ignored.join(&b'\n'))?;
+    // Terret reads a copy of its index, which must be whole.
+    own.bytes(&["config", "core.splitIndex", "false"]).await?;
     // From every scope, since a container has none of the user's own files.
     let settings = ["config", "--includes", "--null", "--get-regexp", r"^(user\.|filter\.|core\.(autocrlf|eol)$)"];
     for (key, value) in

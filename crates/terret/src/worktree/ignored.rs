@@ -1,46 +1,69 @@
 //! The ignored files that are work all the same. Left out of a patch, a renamed one would only be deleted.
 
-use std::{collections::HashSet, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path, time::SystemTime};
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::OsStr,
+    ops::RangeInclusive,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    time::SystemTime,
+};
 
-use super::git::Git;
-use crate::{Result, home::open_regular_file};
+use serde::{Deserialize, Serialize};
+
+use super::git::{Git, copy_index};
+use crate::{Error, Result, home::open_regular_file};
 
 const LIST_IGNORED: [&str; 4] = ["ls-files", "-z", "--ignored", "--exclude-standard"];
 /// For one command line.
 const PATHS_AT_ONCE: usize = 200;
 
+/// The making of a worktree.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Copying {
+    /// The times that its files were given.
+    pub times: RangeInclusive<SystemTime>,
+    /// What the agent's index began as.
+    pub commit: Option<String>,
+}
+
 pub(super) struct Ignored<'a> {
-    /// On the worktree's files, with Terret's index, which is up to date but for what git ignores.
+    /// On the worktree's files, with `index`, which is up to date but for what git ignores.
     pub git: &'a Git,
+    pub index: &'a Path,
     pub tree: &'a Path,
     pub agents_index: &'a Path,
-    /// When the user's files had all been copied.
-    pub copied_at: SystemTime,
+    pub copying: Copying,
 }
 
 impl Ignored<'_> {
-    /// Adds those that the agent's git tracks, and those to which a file of `base` was moved. Returns whether any were.
-    pub async fn add_work(&self, base: &str, now: &str) -> Result<bool> {
-        let (tracked, deleted) = tokio::join!(self.tracked_by_agent(), self.deleted_contents(base, now));
+    /// The tree `now`, with those that the agent added to git and those to which it moved a file of `base` unchanged.
+    pub async fn add_work(&self, base: &str, now: String) -> Result<String> {
+        let (tracked, deleted) = tokio::join!(self.tracked_by_agent(), self.deleted_contents(base, &now));
         let (tracked, deleted) = (tracked.unwrap_or_default(), deleted?);
         if tracked.is_empty() && deleted.is_empty() {
-            return Ok(false);
+            return Ok(now);
         }
         let ignored = self.git.bytes(&[&LIST_IGNORED[..], &["--others"]].concat()).await?;
         let tracked: HashSet<&OsStr> = paths(&tracked).collect();
-        let (mut work, mut others): (Vec<_>, Vec<_>) = paths(&ignored).partition(|path| tracked.contains(path));
-        // A move keeps a file's time, and a build's copy of it does not.
-        others.retain(|path| !deleted.is_empty() && self.is_as_old_as_the_copy(path));
-        for chunk in others.chunks(PATHS_AT_ONCE) {
-            let ids = self.git.bytes(&[&["hash-object", "--"].map(OsStr::new), chunk].concat()).await?;
-            let ids = String::from_utf8_lossy(&ids);
-            work.extend(chunk.iter().zip(ids.lines()).filter(|(_, id)| deleted.contains(*id)).map(|(path, _)| path));
+        let (mut work, others): (Vec<_>, Vec<_>) = paths(&ignored).partition(|path| tracked.contains(path));
+        if let Some(commit) = self.copying.commit.as_ref().filter(|_| !work.is_empty()) {
+            // The user has stopped tracking these, and has not committed that yet.
+            let committed = self.git.bytes(&["ls-tree", "-r", "-z", "--name-only", commit]).await.unwrap_or_default();
+            let committed: HashSet<&OsStr> = paths(&committed).collect();
+            work.retain(|path| !committed.contains(path));
         }
-        if !work.is_empty() {
-            let listed: Vec<u8> = work.iter().flat_map(|path| [path.as_bytes(), b"\0"].concat()).collect();
-            self.git.fed(&listed, &["update-index", "--add", "--replace", "-z", "--stdin"]).await?;
+        work.extend(self.moved(others, deleted).await?);
+        if work.is_empty() {
+            return Ok(now);
         }
-        Ok(!work.is_empty())
+        // In a copy, so that what the agent does to them later is judged afresh.
+        let scratch = tempfile::NamedTempFile::new().map_err(Error::at("copy", self.index))?;
+        copy_index(self.index, scratch.path())?;
+        let listed: Vec<u8> = work.iter().flat_map(|path| [path.as_bytes(), b"\0"].concat()).collect();
+        let git = self.git.clone().with_index(scratch.path());
+        git.fed(&listed, &["update-index", "--add", "--replace", "-z", "--stdin"]).await?;
+        git.text(&["write-tree"]).await
     }
 
     /// `None` if the agent has broken its index. Git reads a copy, since the agent may put anything in its place.
@@ -50,15 +73,37 @@ impl Ignored<'_> {
         self.git.clone().with_index(copy.path()).bytes(&[&LIST_IGNORED[..], &["--cached"]].concat()).await.ok()
     }
 
-    /// Their ids.
-    async fn deleted_contents(&self, base: &str, now: &str) -> Result<HashSet<String>> {
+    /// How many deleted files had each id.
+    async fn deleted_contents(&self, base: &str, now: &str) -> Result<HashMap<String, usize>> {
         let listed = self.git.text(&["diff-tree", "-r", "-M100%", "--diff-filter=D", base, now]).await?;
-        Ok(listed.lines().filter_map(|line| line.split(' ').nth(2)).map(str::to_owned).collect())
+        let mut counts = HashMap::new();
+        for id in listed.lines().filter_map(|line| line.split(' ').nth(2)) {
+            *counts.entry(id.to_owned()).or_default() += 1;
+        }
+        Ok(counts)
     }
 
-    fn is_as_old_as_the_copy(&self, path: &OsStr) -> bool {
-        let file = self.tree.join(path).symlink_metadata();
-        file.is_ok_and(|file| file.is_file() && file.modified().is_ok_and(|time| time <= self.copied_at))
+    /// A move keeps a file's time and content. A build's copy or a cache's link has another time.
+    async fn moved<'a>(
+        &self,
+        mut files: Vec<&'a OsStr>,
+        mut deleted: HashMap<String, usize>,
+    ) -> Result<Vec<&'a OsStr>> {
+        let is_of_the_copy = |file: std::fs::Metadata| {
+            file.is_file() && file.len() > 0 && file.modified().is_ok_and(|time| self.copying.times.contains(&time))
+        };
+        files.retain(|path| !deleted.is_empty() && self.tree.join(path).symlink_metadata().is_ok_and(is_of_the_copy));
+        let mut moved = Vec::new();
+        for chunk in files.chunks(PATHS_AT_ONCE) {
+            let ids = self.git.bytes(&[&["hash-object", "--"].map(OsStr::new), chunk].concat()).await?;
+            for (path, id) in chunk.iter().zip(String::from_utf8_lossy(&ids).lines()) {
+                if let Some(left @ 1..) = deleted.get_mut(id) {
+                    *left -= 1;
+                    moved.push(*path);
+                }
+            }
+        }
+        Ok(moved)
     }
 }
 

@@ -8,7 +8,10 @@ pub(crate) mod git;
 mod history;
 mod ignored;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
 
 use serde::{Deserialize, Serialize};
 use terret_protocol::{Changes, FileChange, Refusal, RunId};
@@ -16,7 +19,7 @@ use terret_protocol::{Changes, FileChange, Refusal, RunId};
 pub(crate) use self::history::copy_history;
 use self::{
     git::{Git, copy_index, write},
-    ignored::Ignored,
+    ignored::{Copying, Ignored},
 };
 use crate::{
     Error, Result,
@@ -27,8 +30,7 @@ use crate::{
 
 /// Holds the id of the tree that patches start from. Until it exists, the worktree is not whole.
 const BASE: &str = "base";
-/// Written once the files are all there, so that none of them is newer.
-const COPIED: &str = "copied";
+const COPYING: &str = "copying.json";
 const SUBMODULE: &str = "160000 ";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,10 +89,15 @@ impl Worktree {
         let base = users.clone().writing_to(&store).snapshot().await?;
         std::fs::remove_file(store.join("index")).ok();
         create_private_dir(&tree)?;
+        // A file that has been in a Pod has lost the fraction of its second.
+        let began = modified(&tree)? - Duration::from_secs(1);
         self.in_tree(shared)
             .bytes(&["-c", "checkout.workers=0", "read-tree", "--reset", "-u", "--no-recurse-submodules", &base])
             .await?;
-        write(&store.join(COPIED), "")?;
+        // The file system's own clock, which may be coarser than the machine's.
+        write(&store.join(COPYING), "")?;
+        let copying = Copying { times: began..=modified(&store.join(COPYING))?, commit: users.commit().await };
+        write(&store.join(COPYING), serde_json::to_vec(&copying)?)?;
         create_private_dir(&self.workdir(&shared.home))?;
         self.give_history(shared, &users).await?;
         write(&store.join(BASE), &base)?;
@@ -116,10 +123,8 @@ impl Worktree {
     }
 
     /// What a set-up command made is no work of the agent's.
-    pub async fn start_from_here(&self, shared: &Shared, contained: Option<&Contained>) -> Result<()> {
-        let file = self.store(&shared.home).join(BASE);
-        let base = std::fs::read_to_string(&file).map_err(Error::at("read", &file))?;
-        write(&file, self.snapshot(shared, &base, contained).await?)
+    pub async fn start_from_here(&self, shared: &Shared) -> Result<()> {
+        write(&self.store(&shared.home).join(BASE), self.in_tree(shared).snapshot().await?)
     }
 
     /// Keeps all that differs from the starting state as the run's patch. `None` if the worktree was never made.
@@ -144,10 +149,12 @@ impl Worktree {
         let (git, tree) = (self.in_tree(shared), self.tree(&shared.home));
         let now = self.snapshot_through_new_repositories(shared, &git).await?;
         let dot_git = contained.map_or_else(|| tree.join(".git"), |contained| contained.dot_git(&shared.home));
-        let copied = self.store(&shared.home).join(COPIED);
-        let copied_at = copied.metadata().and_then(|file| file.modified()).map_err(Error::at("read", &copied))?;
-        let ignored = Ignored { git: &git, tree: &tree, agents_index: &dot_git.join("index"), copied_at };
-        if ignored.add_work(base, &now).await? { git.text(&["write-tree"]).await } else { Ok(now) }
+        let store = self.store(&shared.home);
+        let copying = std::fs::read(store.join(COPYING)).map_err(Error::at("read", &store.join(COPYING)))?;
+        let (index, agents_index) = (&store.join("index"), &dot_git.join("index"));
+        let ignored =
+            Ignored { git: &git, index, tree: &tree, agents_index, copying: serde_json::from_slice(&copying)? };
+        ignored.add_work(base, now).await
     }
 
     /// Scaffolding tools run `git init`, and git would record such a folder as a bare link or not at all.
@@ -176,6 +183,10 @@ impl Worktree {
             }
         }
     }
+}
+
+fn modified(path: &Path) -> Result<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).map_err(Error::at("read", path))
 }
 
 /// Reads `--numstat -z`, where a rename has no path of its own and is followed by two.

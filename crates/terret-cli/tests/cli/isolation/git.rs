@@ -7,6 +7,7 @@ everywhere!(nothing_can_be_planted: on_docker, on_podman);
 everywhere!(a_branch_that_moved_is_not_overwritten: on_docker);
 everywhere!(an_operation_under_way_goes_both_ways: on_docker);
 everywhere!(the_index_comes_home_and_keeps_what_was_staged: on_docker);
+everywhere!(a_sparse_checkout_stays_sparse: on_docker);
 everywhere!(a_checkout_that_moved_is_left_alone: on_docker);
 everywhere!(the_users_own_settings_hold: on_docker);
 everywhere!(a_linked_worktree_works: on_docker);
@@ -74,6 +75,14 @@ fn the_index_comes_home_and_keeps_what_was_staged(place: &str) {
         world.sh("git status --short; git show :notes.txt").ok(),
         "D  b\nR  a -> moved\nMM notes.txt\n?? b\nstaged\n"
     );
+}
+
+fn a_sparse_checkout_stays_sparse(place: &str) {
+    let world = world_on(place);
+    ["in/file", "out/file"].into_iter().for_each(|name| world.put(name, name));
+    world.sh("git add . && git commit -qm second && git sparse-checkout set --sparse-index in").ok();
+    run_on(&world, place, "echo new > in/new && git add in/new && echo done", &[]).completed("done");
+    assert_eq!(world.sh("git status --short").ok(), "A  in/new\n");
 }
 
 fn a_checkout_that_moved_is_left_alone(place: &str) {
