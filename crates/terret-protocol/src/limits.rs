@@ -12,7 +12,7 @@ macro_rules! limits {
 }
 
 limits! {
-    PROMPT_BYTES = 16 * MIB, "bytes", "A prompt, a profile's instructions, a `SKILL.md`, or an instruction file that Terret passes on";
+    PROMPT_BYTES = 16 * MIB, "bytes", "A prompt or paste, a profile's instructions, a `SKILL.md`, or an instruction file that Terret passes on";
     DOCUMENT_BYTES = 32 * MIB, "bytes", "A request, profile, schema, script, batch or configuration file";
     JSON_NESTING = 127, "levels", "Nesting of any JSON. A CLI's deeper line is kept as text, in a note";
     TOML_NESTING = 72, "levels", "Nesting of one TOML heading, or of one key with its value";
