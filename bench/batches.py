@@ -18,7 +18,7 @@ def batch(count: int) -> Cost:
 
 
 def main() -> None:
-    few, many = median_cost(3, lambda: batch(1000)), batch(10_000)
+    few, many = median_cost(3, lambda: batch(1000)), median_cost(3, lambda: batch(10_000))
     ours = f"{many.wall:.1f} s, {many.mebibytes:.1f} MiB"
     report(
         "A batch of 10,000 trivial tasks", ours, f"1,000 tasks: {few.wall:.2f} s", f"{many.wall / few.wall:.1f}x time"

@@ -1,8 +1,9 @@
-"""What a container or a Pod adds to a run. It needs the engines of scripts/engines/run."""
+"""What a container or a Pod adds to a run. It needs root, and what scripts/engines/install installs."""
 
 import os
+import sys
 
-from lab import TERRET, Cost, Lab, median_cost, new_lab, report, require
+from lab import ROOT, TERRET, Cost, Lab, median_cost, new_lab, report, report_rows_of, require
 
 IMAGE = "localhost/terret-test-small"
 CONFIG = f"[vendors.edit]\nargv = ['sh', '-c', 'echo more | tee -a 0/0.txt']\nimage = '{IMAGE}'"
@@ -21,8 +22,7 @@ def timed(lab: Lab, *argv: str) -> float:
     return median_cost(5, once).wall
 
 
-def main() -> None:
-    require("TERRET_TEST_KUBECONFIG" in os.environ, "run this under scripts/engines/run")
+def compare() -> None:
     for files in (10, 20_000):
         with new_lab() as lab:
             lab.env |= {"DOCKER_HOST": os.environ["DOCKER_HOST"], "KUBECONFIG": os.environ["TERRET_TEST_KUBECONFIG"]}
@@ -36,3 +36,12 @@ def main() -> None:
                 ours, theirs = timed(lab, TERRET, "run", "edit", "", "--isolation", place), timed(lab, *command)
                 work = f"A trivial run with `--isolation {place}`, in a repository of {files:,} files"
                 report(work, f"{ours:.2f} s", f"{name}: {theirs:.2f} s", f"{ours / theirs:.1f}x")
+
+
+def main() -> None:
+    # Only for this, since an idle cluster takes enough CPU to disturb the others.
+    report_rows_of([str(ROOT / "scripts/engines/run"), sys.executable, __file__], ROOT)
+
+
+if __name__ == "__main__":
+    compare()

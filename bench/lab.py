@@ -94,6 +94,8 @@ def children_cpu() -> float:
 
 @contextmanager
 def new_lab() -> Iterator[Lab]:
+    # What the last one wrote and removed would otherwise reach the disk during this one.
+    os.sync()
     with tempfile.TemporaryDirectory(prefix="terret-bench-", dir="/var/tmp", ignore_cleanup_errors=True) as root:
         yield Lab(Path(root))
 
@@ -133,3 +135,9 @@ def heading(*cells: str) -> None:
     print()
     report(*cells)
     report(*["---"] * len(cells))
+
+
+def report_rows_of(command: list[str], directory: Path) -> None:
+    """For a command that prints other things among them."""
+    printed = subprocess.check_output(command, cwd=directory, text=True)
+    print(*(line for line in printed.splitlines() if line.startswith("|")), sep="\n", flush=True)

@@ -127,6 +127,19 @@ fn m3_a_repeated_report_of_usage_counts_once() {
 }
 
 #[test]
+fn m3_whole_messages_count_once_however_many_a_turn_has() {
+    let mut long = recording("claude", "text");
+    let message = |id: usize| {
+        let message = json!({"id": id.to_string(), "content": [], "usage": {"input_tokens": 1}});
+        ("out".into(), json!({"type": "assistant", "parent_tool_use_id": "agent", "message": message}).to_string())
+    };
+    let first = long.lines.iter().position(|(channel, _)| channel == "out").unwrap();
+    // Each comes again ten messages later.
+    long.lines.splice(first.., (0..3000).flat_map(|id| [message(id), message(id.saturating_sub(10))]));
+    assert_eq!(long.play().usage.input_tokens, 3000);
+}
+
+#[test]
 fn m3_usage_that_reaches_the_session_file_late_is_counted() {
     let mut late = recording("copilot", "tool");
     late.lines.sort_by_key(|(channel, _)| ["file", "exit"].iter().position(|last| last == channel));

@@ -11,11 +11,14 @@ use crate::dialect::{
     json::{Lenient, first_text},
 };
 
+const REMEMBERED_MESSAGES: usize = 1024;
+
 /// Reports each model call as it ends, so that a budget can act, and settles up with the turn's result.
 pub(super) struct Meter {
     /// The call in progress, as its `message_start` gave it.
     open: Option<Usage>,
-    whole_messages: HashSet<String>,
+    /// The ids of the latest that were counted, newer and older. A message's lines come close together.
+    whole_messages: [HashSet<String>; 2],
     reported_in_turn: Usage,
     /// The session's cost at its last result.
     session_cost: f64,
@@ -24,7 +27,7 @@ pub(super) struct Meter {
 impl Meter {
     pub fn new(before: Usage) -> Self {
         let session_cost = before.cost_usd.unwrap_or(0.0);
-        Self { open: None, whole_messages: HashSet::new(), reported_in_turn: Usage::default(), session_cost }
+        Self { open: None, whole_messages: Default::default(), reported_in_turn: Usage::default(), session_cost }
     }
 
     pub fn open(&mut self, usage: &Value) {
@@ -39,7 +42,11 @@ impl Meter {
 
     /// For a message that was not streamed. Its lines repeat its usage, whose output count is not yet the true one.
     pub fn whole_message(&mut self, message: &Value, out: &mut Output) {
-        if self.whole_messages.insert(message["id"].text().to_owned()) {
+        let (id, [newer, older]) = (message["id"].text(), &mut self.whole_messages);
+        if newer.len() >= REMEMBERED_MESSAGES {
+            *older = std::mem::take(newer);
+        }
+        if newer.insert(id.to_owned()) && !older.contains(id) {
             self.report(api_usage(&message["usage"], Usage::default()), out);
         }
     }
@@ -72,7 +79,7 @@ impl Meter {
         out.usage(turn.since(&self.reported_in_turn));
         // Two results can follow two turns, and then the second covers calls that were reported before the first.
         self.reported_in_turn = self.reported_in_turn.since(&turn);
-        self.whole_messages.clear();
+        self.whole_messages = Default::default();
     }
 }
 
