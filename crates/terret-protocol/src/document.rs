@@ -12,6 +12,12 @@ pub fn without_bom(text: &str) -> &str {
 }
 
 pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
+    check_count(text, json_values(text))?;
+    from_json_of_any_size(text)
+}
+
+/// For what the caller's own process already holds, such as all the tasks of a batch.
+pub fn from_json_of_any_size<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
     let mut reader = serde_json::Deserializer::from_str(without_bom(text));
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         let place = format!(" at line {} column {}", error.inner().line(), error.inner().column());
@@ -37,11 +43,38 @@ pub fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
     if let Some(offset) = first_too_deep(&text) {
         return Err(at_line(too_deep("", limits::TOML_NESTING), Some(offset)));
     }
+    check_count(&text, toml_values(&text))?;
     let start = |error: &toml::de::Error| error.span().map(|span| span.start);
     let reader =
         toml::Deserializer::parse(&text).map_err(|error| at_line(Refusal::new("", error.message()), start(&error)))?;
     serde_path_to_error::deserialize(reader)
         .map_err(|error| at_line(explain(error.path(), error.inner().message()), start(error.inner())))
+}
+
+/// A tiny value takes a hundred times its text once it is decoded, so they are counted first.
+fn check_count(text: &str, mut values: impl Iterator) -> Result<(), Refusal> {
+    let limit = limits::DOCUMENT_VALUES as usize;
+    if text.len() > limit && values.nth(limit).is_some() {
+        return Err(Refusal::new("", format!("it has more than {limit} values, which is the limit")));
+    }
+    Ok(())
+}
+
+/// The mark before each value of a list or an object.
+fn json_values(json: &str) -> impl Iterator {
+    let (mut in_string, mut is_escaped) = (false, false);
+    json.bytes().filter(move |byte| {
+        in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        !in_string && matches!(byte, b',' | b'[' | b'{')
+    })
+}
+
+fn toml_values(toml: &str) -> impl Iterator {
+    use TokenKind::{Comma, Dot, Equals, LeftSquareBracket};
+    toml_parser::Source::new(toml)
+        .lex()
+        .filter(|token| matches!(token.kind(), Comma | Dot | Equals | LeftSquareBracket))
 }
 
 /// The parser limits dotted keys and brackets each alone, and together they would overflow the stack.

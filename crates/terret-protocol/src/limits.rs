@@ -13,7 +13,8 @@ macro_rules! limits {
 
 limits! {
     PROMPT_BYTES = 16 * MIB, "bytes", "A prompt or paste, a profile's instructions, a `SKILL.md`, or an instruction file that Terret passes on";
-    DOCUMENT_BYTES = 32 * MIB, "bytes", "A request, profile, schema, script, batch or configuration file";
+    DOCUMENT_BYTES = 32 * MIB, "bytes", "A request, profile, schema, script, batch or configuration file, or a CLI's own settings";
+    DOCUMENT_VALUES = 1_000_000, "values", "The values in one such file, or in one line of a batch";
     JSON_NESTING = 127, "levels", "Nesting of any JSON. A CLI's deeper line is kept as text, in a note";
     TOML_NESTING = 72, "levels", "Nesting of one TOML heading, or of one key with its value";
     NESTING = 64, "levels", "Nesting of a request's `metadata` or `schema`";
@@ -43,8 +44,10 @@ limits! {
     RATE_LIMIT_RETRIES = 3, "times", "Further tries of a batch's task that a rate limit ended";
     SERVER_BATCHES = 100, "batches", "Batches that a server remembers. The oldest finished one gives way";
     CHECK_OUTPUT_BYTES = 16 * KIB, "bytes", "The tail of a set-up or verify command's output that is kept";
+    GIT_INDEX_BYTES = 1024 * MIB, "bytes", "The git index of a worktree. A larger one brings no ignored file into the patch";
     DELEGATION_DEPTH = 3, "times", "A task being handed on, from run to child run";
     CHILD_RUNS = 4, "runs", "Children of one run that work at once";
+    DELEGATION_CONNECTIONS = 64, "connections", "Open connections to the server by which one run delegates. Further ones wait";
     SESSIONS = 16, "sessions", "Terminal sessions open at once";
     TERMINAL_CELLS = 1000, "cells", "The columns or rows of a terminal";
     RECORDING_BYTES = 64 * MIB, "bytes", "A terminal's output that is recorded. The session goes on past it";

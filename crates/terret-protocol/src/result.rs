@@ -2,7 +2,7 @@ use std::{ops::AddAssign, path::PathBuf};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{RunId, ToolKind, VendorName, is_default};
@@ -19,7 +19,7 @@ pub struct RunResult {
     /// The main agent's last reply.
     pub final_text: String,
     /// The answer as JSON: validated, where the request had a `schema`.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "even_null")]
     pub structured_output: Option<Value>,
     /// In order of completion.
     pub tool_calls: Vec<ToolCall>,
@@ -50,6 +50,10 @@ pub struct RunResult {
     pub batch_id: Option<String>,
     pub task_id: Option<String>,
     pub metadata: Map<String, Value>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
 }
 
 impl RunResult {

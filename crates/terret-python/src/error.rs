@@ -23,6 +23,6 @@ pub fn exception(error: Error) -> PyErr {
 
 /// Goes through a value, because a line and column would point into text that the caller never saw.
 pub fn decode<T: DeserializeOwned>(json: &str) -> PyResult<T> {
-    let decoded = document::from_json(json).and_then(document::from_value);
+    let decoded = document::from_json_of_any_size(json).and_then(document::from_value);
     decoded.map_err(|refusal| PyValueError::new_err(refusal.to_string()))
 }

@@ -86,7 +86,7 @@ pub(crate) fn plan(job: &Job, prompt: &str, two_way: bool) -> Result<Launch, Ref
         stdin: String::new(),
         preamble: String::new(),
         files: Vec::new(),
-        notes: Vec::new(),
+        notes: mcp::left_out_notes(job).collect(),
         takes_schema: false,
         private_dir: job.private_dir.clone(),
         view: job.view.clone(),

@@ -60,7 +60,18 @@ pub(crate) fn substitute(value: &str, replacement: impl Fn(&str) -> String) -> S
 
 /// The servers that the run may use, as the profile gives them.
 pub(crate) fn servers(job: &Job) -> impl Iterator<Item = &McpServer> {
-    job.request.project.mcp_servers().filter(|server| job.tools.remaining_of(&server.name) != Some(Vec::new()))
+    job.request.project.mcp_servers().filter(|server| !is_left_out(job, server))
+}
+
+pub(crate) fn left_out_notes(job: &Job) -> impl Iterator<Item = String> {
+    let left_out = job.request.project.mcp_servers().filter(|server| is_left_out(job, server));
+    left_out.map(|server| {
+        format!("The MCP server `{}` is not started: `allowed_tools` has none of its tools.", server.name)
+    })
+}
+
+fn is_left_out(job: &Job, server: &McpServer) -> bool {
+    job.tools.remaining_of(&server.name).is_some_and(|tools| tools.is_empty())
 }
 
 /// With the secrets filled in, for a pipe or a private file.

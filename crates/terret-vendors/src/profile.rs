@@ -39,11 +39,8 @@ pub(crate) fn folder_name(dir: &Path) -> String {
 
 fn read_skill(dir: &Path) -> Result<String, Refusal> {
     let path = dir.join("SKILL.md");
-    let refuse = |cause: String| Refusal::new("project.skill_dirs", format!("cannot read {}: {cause}", path.display()));
-    if fs::metadata(&path).is_ok_and(|file| !file.is_file() || file.len() > limits::PROMPT_BYTES) {
-        return Err(refuse(format!("it must be a file of at most {} bytes", limits::PROMPT_BYTES)));
-    }
-    let text = fs::read_to_string(&path).map_err(|error| refuse(error.to_string()))?;
+    let refuse = |error| Refusal::new("project.skill_dirs", format!("cannot read {}: {error}", path.display()));
+    let text = crate::repository::read_text(&path, limits::PROMPT_BYTES).map_err(refuse)?;
     Ok(without_bom(&text).replace("\r\n", "\n"))
 }
 

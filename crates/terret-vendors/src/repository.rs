@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
@@ -51,32 +51,44 @@ fn first_file(job: &Job, dir: &Path, names: &[&str]) -> Option<PathBuf> {
 }
 
 /// A CLI's own settings, if it has them.
-pub(crate) fn settings(job: &Job, path: &Path) -> Option<String> {
-    (path.is_file() && job.view.may_read(path)).then(|| std::fs::read_to_string(path).ok())?
+pub(crate) fn settings(job: &Job, path: &Path) -> Result<Option<String>, Refusal> {
+    let refuse = |error| Refusal::new("", format!("cannot read {}: {error}", path.display()));
+    (path.is_file() && job.view.may_read(path))
+        .then(|| read_text(path, limits::DOCUMENT_BYTES).map_err(refuse))
+        .transpose()
+}
+
+/// A pipe or a device in its place would never end.
+pub(crate) fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let found = path.metadata()?;
+    if !found.is_file() || found.len() > limit {
+        return Err(io::Error::other(format!("it must be a file of at most {limit} bytes")));
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(crate) fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    String::from_utf8(read_file(path, limit)?).map_err(io::Error::other)
 }
 
 /// Whether some tracked path ends so. Git's index tells without a walk of the tree.
 pub(crate) fn tracks(job: &Job, ending: &str) -> bool {
     let dot_git = directories(job)[0].join(".git");
-    let linked = std::fs::read_to_string(&dot_git)
+    let linked = read_text(&dot_git, limits::DOCUMENT_BYTES)
         .ok()
         .and_then(|text| Some(PathBuf::from(text.strip_prefix("gitdir:")?.trim())));
     let index = linked.map_or(dot_git.join("index"), |dir| dot_git.with_file_name("").join(dir).join("index"));
-    let entries = File::open(index).into_iter().flat_map(|file| BufReader::new(file).split(0).map_while(Result::ok));
-    entries.into_iter().any(|entry| entry.ends_with(ending.as_bytes()))
+    let Some(file) = index.is_file().then(|| File::open(index).ok()).flatten() else { return false };
+    BufReader::new(file).split(0).map_while(Result::ok).any(|entry| entry.ends_with(ending.as_bytes()))
 }
 
 /// The text of instruction files, for a CLI that would not read them itself.
 pub(crate) fn instructions(job: &Job, files: &[PathBuf]) -> Result<String, Refusal> {
     let read = |path: &PathBuf| {
-        let refuse = |cause: String| Refusal::new("workdir", format!("cannot read {}: {cause}", path.display()));
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(limits::PROMPT_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| refuse(error.to_string()))?;
-        if bytes.len() as u64 > limits::PROMPT_BYTES {
-            return Err(refuse(format!("it is longer than {} bytes", limits::PROMPT_BYTES)));
-        }
+        let refuse = |error| Refusal::new("workdir", format!("cannot read {}: {error}", path.display()));
+        let bytes = read_file(path, limits::PROMPT_BYTES).map_err(refuse)?;
         Ok(format!(
             "# Instructions from {}\n\n{}",
             job.view.inside(path).display(),

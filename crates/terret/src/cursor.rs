@@ -6,7 +6,12 @@ use futures_util::Stream;
 use terret_protocol::Event;
 use tokio::{io::AsyncReadExt, net::UnixStream, sync::watch};
 
-use crate::{Error, Result, harness::Shared, owner, recovery, store::Progress};
+use crate::{
+    Error, Result,
+    harness::Shared,
+    owner, recovery,
+    store::{Progress, decode},
+};
 
 /// Consecutive events of one run, as they were serialised when they were stored.
 #[derive(Clone, Debug)]
@@ -51,13 +56,6 @@ impl Batch {
         self.ndjson.drain(..length);
         self.first_seq = self.first_seq.saturating_add(skipped);
     }
-}
-
-/// An event wraps a vendor's JSON, so it can be nested a little deeper than the parser allows by default.
-fn decode(line: &[u8]) -> Result<Event> {
-    let mut reader = serde_json::Deserializer::from_slice(line);
-    reader.disable_recursion_limit();
-    Ok(serde::Deserialize::deserialize(&mut reader)?)
 }
 
 /// A cursor over one run's events, which ends with the run, or over all runs' events, which does not end.
@@ -145,6 +143,7 @@ impl Events {
         Ok(self.batches.pop_front())
     }
 
+    /// [`next`](Self::next), as a `Stream`.
     pub fn into_stream(self) -> impl Stream<Item = Result<Event>> + Send {
         futures_util::stream::try_unfold(self, |mut events| async move {
             Ok(events.next().await?.map(|event| (event, events)))
@@ -212,7 +211,7 @@ impl Events {
             let Some(owner) = self.shared.store.get(*key)?.owner else { return Ok(()) };
             if owner == crate::session::OWNER {
                 let _ = tokio::time::timeout(crate::session::LOOK_EVERY, self.changed.changed()).await;
-                return recovery::close_abandoned(&self.shared).await;
+                return recovery::close_if_abandoned(&self.shared, *key).await;
             }
             *lifeline = owner::connect(&self.shared.home, &owner).ok();
         }
@@ -224,6 +223,6 @@ impl Events {
         }
         // A dying process closes its socket a moment before its lock.
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        recovery::close_abandoned(&self.shared).await
+        recovery::close_if_abandoned(&self.shared, *key).await
     }
 }

@@ -94,10 +94,7 @@ impl Run {
     /// Begins to stop the run: it is asked, signalled, and then killed. A second cancel skips the waiting.
     /// Cancelling a finished run does nothing.
     pub async fn cancel(&self) -> Result<()> {
-        match self.control(Control::Cancel).await? {
-            Ok(_) | Err(Rejection::Finished) => Ok(()),
-            Err(rejection) => Err(rejection.into()),
-        }
+        self.end_by(Control::Cancel).await
     }
 
     /// Queues a message, which becomes a turn of its own once the turns before it have ended.
@@ -133,16 +130,20 @@ impl Run {
 
     /// Lets a conversation end once its queued messages have had their turns.
     pub async fn close(&self) -> Result<()> {
-        match self.control(Control::Close).await? {
-            Ok(_) | Err(Rejection::Finished) => Ok(()),
-            Err(rejection) => Err(rejection.into()),
-        }
+        self.end_by(Control::Close).await
     }
 
     /// Answers an `approval_requested` event. With no id, it answers the only open question.
     pub async fn answer(&self, approval_id: Option<&str>, answer: Answer) -> Result<()> {
         let approval_id = approval_id.map(str::to_owned);
         Ok(self.control(Control::Answer { approval_id, answer }).await?.map(drop)?)
+    }
+
+    async fn end_by(&self, control: Control) -> Result<()> {
+        match self.control(control).await? {
+            Ok(_) | Err(Rejection::Finished) => Ok(()),
+            Err(rejection) => Err(rejection.into()),
+        }
     }
 
     async fn control(&self, control: Control) -> Result<Reply> {
@@ -161,7 +162,7 @@ impl Run {
         match owner::request(&self.shared.home, &owner, &Remote { run_id: self.id.clone(), control }).await {
             Ok(reply) => Ok(reply),
             Err(error) => {
-                recovery::close_abandoned(&self.shared).await?;
+                recovery::close_if_abandoned(&self.shared, self.key).await?;
                 match self.shared.store.get(self.key)?.owner {
                     None => Ok(Err(Rejection::Finished)),
                     Some(_) => Err(Error::Io(format!("the process that owns the run does not answer: {error}"))),

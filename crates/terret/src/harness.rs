@@ -70,6 +70,13 @@ pub(crate) fn digest(text: &str) -> u128 {
     uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, text.as_bytes()).as_u128()
 }
 
+/// Stored keys are digests of this, so it must not depend on the order of any fields.
+pub(crate) fn canonical(request: &Request) -> Result<String> {
+    let mut value = serde_json::to_value(request)?;
+    value.sort_all_objects();
+    Ok(value.to_string())
+}
+
 /// Settings for a [`Harness`]. Each has the same default as the `terret` command.
 #[derive(Default)]
 pub struct Builder {
@@ -206,7 +213,7 @@ impl Harness {
     /// Starts a detached run, unless a stored run has this key already, and then returns that one.
     pub async fn start_once(&self, key: &str, request: Request) -> Result<Run> {
         let digest = |text: &str| format!("{:032x}", digest(text));
-        let once = digest(key) + &digest(&serde_json::to_string(&request)?);
+        let once = digest(key) + &digest(&canonical(&request)?);
         let earlier = || match self.shared.store.started_under(&digest(key))? {
             Some((_, stored)) if stored != once => Err(Error::Conflict("that key was used for another request".into())),
             found => Ok(found.map(|(run, _)| self.reach(run))),
@@ -233,7 +240,7 @@ impl Harness {
             tokio::sync::TryAcquireError::Closed => Error::Busy("Terret is shutting down".into()),
             _ => Error::Busy(format!("{} runs are already waiting, which is the limit", limits::QUEUED_RUNS)),
         })?;
-        recovery::close_abandoned(&self.shared).await?;
+        self.look_around().await;
         let mut admitted = admission::admit(&self.shared, request)?;
         if let Some(lineage) = &origin.lineage {
             admitted.mask = crate::mask::Mask::new([admitted.mask.secrets(), lineage.mask.secrets()].concat());
@@ -293,7 +300,6 @@ impl Harness {
 
     /// Closes the runs of processes that have died. Every look-up does so too.
     pub async fn look_around(&self) {
-        // A store that cannot be written must still be readable, so a failure here is left for the next writer.
-        let _ = recovery::close_abandoned(&self.shared).await;
+        recovery::close_abandoned(&self.shared).await;
     }
 }

@@ -1,11 +1,11 @@
 //! The layout of `TERRET_HOME`.
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
+    fs::{DirBuilder, File, Permissions, TryLockError},
     io::{self, Write},
     os::{
         fd::AsRawFd,
-        unix::fs::{DirBuilderExt, OpenOptionsExt, symlink},
+        unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink},
     },
     path::{Path, PathBuf},
 };
@@ -100,11 +100,31 @@ pub(crate) fn write_private_file(path: &Path, content: &Content) -> Result<()> {
 /// Whatever is there, if anything. It follows no link.
 pub(crate) fn remove(path: &Path) -> Result<()> {
     match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
+        Ok(found) if found.is_dir() => std::fs::remove_dir_all(path).or_else(|_| {
+            open_up(path);
+            std::fs::remove_dir_all(path)
+        }),
         Ok(_) => std::fs::remove_file(path),
         Err(_) => Ok(()),
     }
     .map_err(Error::at("remove", path))
+}
+
+/// Some tools leave folders that cannot be written, as Go does in its module cache.
+fn open_up(top: &Path) {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let _ = std::fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        folders.extend(
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
+    }
+}
+
+/// Blocks until it has the lock, which lasts as long as the file.
+pub(crate) fn lock_file(path: &Path) -> Result<File> {
+    open_private_file(path).and_then(|file| file.lock().map(|()| file)).map_err(Error::at("lock", path))
 }
 
 /// `None` while another holds the folder's lock.
@@ -158,6 +178,6 @@ pub(crate) struct Scratch(pub PathBuf);
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.0);
+        let _ = remove(&self.0);
     }
 }

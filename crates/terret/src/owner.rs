@@ -18,7 +18,7 @@ use crate::{
     Error, Result,
     control::{Rejection, Remote, Reply},
     harness::Shared,
-    home::{Home, Scratch, at_socket, create_private_dir, open_private_file},
+    home::{Home, Scratch, at_socket, create_private_dir, lock_file},
     lock,
 };
 
@@ -50,8 +50,7 @@ pub(crate) fn be_present(shared: &Arc<Shared>) -> Result<()> {
     if presence.is_none() {
         let directory = shared.home.process(&shared.owner);
         create_private_dir(&directory)?;
-        let lock = open_private_file(&directory.join(LOCK)).and_then(|file| file.lock().map(|()| file));
-        let lock = lock.map_err(Error::at("lock", &directory))?;
+        let lock = lock_file(&directory.join(LOCK))?;
         let listener = at_socket(&directory.join(SOCKET), |address| UnixListener::bind(address));
         let listener = listener.map_err(Error::at("listen in", &directory))?;
         let listener = Background(tokio::spawn(listen(listener, Arc::downgrade(shared))));

@@ -1,20 +1,32 @@
 //! Removes old runs, and never work that was not applied unless it is told to.
 
-use std::{collections::HashSet, fs::DirEntry, path::Path, time::Duration};
+use std::{
+    collections::HashSet,
+    fs::DirEntry,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rusqlite::Connection;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use terret_protocol::{RunId, Timestamp};
 
-use crate::{Harness, Result, harness::Shared, home::remove, owner, recovery::close_abandoned, store::delete_runs};
+use crate::{
+    Error, Harness, Result,
+    harness::Shared,
+    home::{Home, remove},
+    owner,
+    store::{Old, delete_runs},
+    worktree::{self, Worktree},
+};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pruning {
     /// Only finished runs that began at least this many seconds ago.
     pub older_than: u64,
-    /// Also runs with a patch that was never applied.
+    /// Also runs with work that was never applied.
     #[serde(default)]
     pub unapplied: bool,
     /// Remove only the runs' worktrees, and keep the runs and their patches.
@@ -36,18 +48,19 @@ pub struct Pruned {
 impl Harness {
     /// Removes runs with their events, patches, worktrees, recordings and throwaway homes, and gives the space back.
     pub async fn prune(&self, pruning: Pruning) -> Result<Pruned> {
-        close_abandoned(&self.shared).await?;
+        self.look_around().await;
         let Shared { store, home, .. } = &*self.shared;
         let before = Timestamp::now().checked_sub(Duration::from_secs(pruning.older_than)).unwrap_or(Timestamp::MIN);
         let (mut keys, mut pruned) = (Vec::new(), Pruned::default());
         for old in store.finished_before(before)? {
-            let has_worktree = old.worktree.is_some_and(|name| home.worktrees().join(name).exists());
-            // Where no patch could be taken, the worktree is all that there is of the work.
-            let would_lose_work =
-                old.is_unapplied.map_or(has_worktree, |is_unapplied| is_unapplied && !pruning.worktrees_only);
-            if would_lose_work && !pruning.unapplied {
+            if pruning.worktrees_only
+                && !old.carry.worktree.as_ref().is_some_and(|worktree| worktree.tree(home).exists())
+            {
+                continue;
+            }
+            if !pruning.unapplied && would_lose_work(home, &old, pruning) {
                 pruned.kept.push(old.id);
-            } else if has_worktree || !pruning.worktrees_only {
+            } else {
                 keys.push(old.key);
                 pruned.runs.push(old.id);
             }
@@ -55,40 +68,64 @@ impl Harness {
         if pruning.dry_run {
             return Ok(pruned);
         }
-        if !pruning.worktrees_only {
+        let mut doomed = Vec::new();
+        if pruning.worktrees_only {
+            doomed.extend(copies_of(&self.shared, keys.into_iter().collect())?);
+        } else {
             // In short transactions, so that live runs can write between them.
             for chunk in keys.chunks(200).map(<[i64]>::to_vec) {
                 store.writer.transact(move |connection| delete_runs(connection, &chunk)).await?;
             }
             while store.writer.with_connection(release_some_pages).await? {}
-            pruned.runs.iter().flat_map(|id| [home.session(id), home.patch(id)]).try_for_each(|path| remove(&path))?;
+            doomed.extend(pruned.runs.iter().flat_map(|id| [home.session(id), home.patch(id)]));
         }
-        remove_unused(&self.shared, &keys.into_iter().collect())?;
-        Ok(pruned)
+        doomed.extend(unused_directories(&self.shared)?);
+        let failures: Vec<Error> = doomed.iter().filter_map(|path| remove(path).err()).collect();
+        failures.into_iter().next().map_or(Ok(pruned), Err)
     }
 }
 
+fn would_lose_work(home: &Home, Old { id, carry, is_unapplied, .. }: &Old, pruning: Pruning) -> bool {
+    let contained = carry.contained.as_ref();
+    // Where no patch could be taken, the worktree is all that there is of the work.
+    let is_in_the_copy_alone = |worktree: &Worktree| {
+        worktree.tree(home).exists()
+            && (is_unapplied.is_none() || worktree.note_on_work_aside(home, contained).is_some())
+    };
+    let is_kept_with_the_run =
+        *is_unapplied == Some(true) || contained.is_some_and(|contained| contained.holds_stranded_work(home, id));
+    carry.worktree.as_ref().is_some_and(is_in_the_copy_alone) || (is_kept_with_the_run && !pruning.worktrees_only)
+}
+
+/// Those that no other run shares. The objects beside them stay, since a patch needs them to be merged.
+fn copies_of(Shared { store, home, .. }: &Shared, runs: HashSet<i64>) -> Result<Vec<PathBuf>> {
+    let (released, others): (Vec<_>, Vec<_>) =
+        store.directories_in_use("worktree")?.into_iter().partition(|(key, _)| runs.contains(key));
+    let in_use: HashSet<String> = others.into_iter().map(|(_, name)| name).collect();
+    let unused = released.into_iter().filter(|(_, name)| !in_use.contains(name));
+    Ok(unused.flat_map(|(_, name)| worktree::COPY.map(|part| home.worktrees().join(&name).join(part))).collect())
+}
+
 /// A directory is made only after its run is stored, so one that is listed first and then unused is stale.
-fn remove_unused(Shared { store, home, owner: own, .. }: &Shared, released: &HashSet<i64>) -> Result<()> {
+fn unused_directories(Shared { store, home, owner: own, .. }: &Shared) -> Result<Vec<PathBuf>> {
+    let mut unused = Vec::new();
     for (folder, kind) in
         [(home.rehearsals(), "rehearsed"), (home.worktrees(), "worktree"), (home.containers(), "contained")]
     {
-        let present = entries(&folder);
-        let users = store.directories_in_use(kind)?.into_iter();
-        let in_use: HashSet<String> =
-            users.filter(|(key, _)| kind != "worktree" || !released.contains(key)).map(|(_, name)| name).collect();
-        let unused = present.iter().filter(|(name, _)| name.starts_with("cli-") && !in_use.contains(name));
-        unused.into_iter().try_for_each(|(_, entry)| remove(&entry.path()))?;
+        let present = entries(&folder).into_iter();
+        let in_use: HashSet<String> = store.directories_in_use(kind)?.into_iter().map(|(_, name)| name).collect();
+        unused.extend(present.filter(|(name, _)| name.starts_with("cli-") && !in_use.contains(name)));
     }
     // A process takes its lock a moment after it makes its directory.
     let age = |entry: &DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-    let is_dead = |(name, entry): &&(String, DirEntry)| {
+    let is_dead = |(name, entry): &(String, DirEntry)| {
         name != own
             && entry.path().is_dir()
             && age(entry).is_some_and(|age| age.as_secs() > 10)
             && !owner::is_alive(home, name)
     };
-    entries(&home.processes()).iter().filter(is_dead).try_for_each(|(_, entry)| remove(&entry.path()))
+    unused.extend(entries(&home.processes()).into_iter().filter(is_dead));
+    Ok(unused.into_iter().map(|(_, entry)| entry.path()).collect())
 }
 
 /// Returns whether free pages remain.

@@ -6,37 +6,59 @@ use rusqlite::Connection;
 use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, RunResult, Timestamp, Usage};
 
 use crate::{
-    Result,
+    Result, Session,
     enclosure::{Enclosure, site_of_stored},
     harness::Shared,
+    home::{lock_folder, remove},
     owner, session,
     store::{Entry, Stored, Summary, amend_result, batches_of},
     tally::Tally,
 };
 
-pub(crate) async fn close_abandoned(shared: &Arc<Shared>) -> Result<()> {
-    for dead in shared.store.other_owners(&shared.owner)?.iter().filter(|name| !owner::is_alive(&shared.home, name)) {
-        if dead == session::OWNER {
-            Box::pin(session::sync_all(shared)).await?;
-            continue;
-        }
-        // Two processes must not take one run's patch at once.
-        let _one_at_a_time = crate::home::lock_folder(&shared.home.0).await?;
-        // Leftovers go first, so that a process that dies here leaves the work for the next.
-        let _ = std::fs::remove_dir_all(shared.home.process(dead));
-        for run in shared.store.owned_by(dead)? {
-            let mut message = "the Terret process that owned the run died".to_owned();
-            clean_up(shared, &run).await?.into_iter().for_each(|note| message += &format!(". {note}"));
-            message.extend(keep_patch(shared, &run).await?.map(|failure| format!(". {failure}")));
-            let error = RunError::new(ErrorKind::Interrupted, message);
-            shared
-                .store
-                .writer
-                .transact(move |connection| close(connection, run.key, FinishReason::Interrupted, Some(error)))
-                .await?;
+/// What cannot be closed now is left for the next look, and holds up no other run.
+pub(crate) async fn close_abandoned(shared: &Arc<Shared>) {
+    for owner in shared.store.other_owners(&shared.owner).unwrap_or_default() {
+        if owner == session::OWNER {
+            Box::pin(session::sync_all(shared)).await;
+        } else if !owner::is_alive(&shared.home, &owner) {
+            for run in shared.store.owned_by(&owner).unwrap_or_default() {
+                let _ = close_orphan(shared, run.key, &owner).await;
+            }
         }
     }
-    Ok(())
+}
+
+/// For a caller who waits for this run, and must hear why it cannot be closed.
+pub(crate) async fn close_if_abandoned(shared: &Arc<Shared>, key: i64) -> Result<()> {
+    let run = shared.store.get(key)?;
+    match run.owner.as_deref() {
+        Some(session::OWNER) => Box::pin(Session::new(shared.clone(), &run).sync()).await.map(drop),
+        Some(owner) if owner != shared.owner && !owner::is_alive(&shared.home, owner) => {
+            close_orphan(shared, key, owner).await
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn close_orphan(shared: &Shared, key: i64, dead: &str) -> Result<()> {
+    // Two processes must not take one run's patch at once.
+    let _one_at_a_time = lock_folder(&shared.home.0).await?;
+    // Leftovers go first, so that a process that dies here leaves the work for the next.
+    let _ = remove(&shared.home.process(dead));
+    let run = shared.store.get(key)?;
+    if run.owner.is_none() {
+        return Ok(());
+    }
+    let mut notes = vec!["the Terret process that owned the run died".to_owned()];
+    notes.extend(clean_up(shared, &run).await?);
+    notes.extend(keep_patch(shared, &run).await?);
+    let error = RunError::new(ErrorKind::Interrupted, notes.join(". "));
+    shared
+        .store
+        .writer
+        .transact(move |connection| close(connection, key, FinishReason::Interrupted, Some(error)))
+        .await
+        .map(drop)
 }
 
 /// Removes the place of a run that has no task to do so. Returns what the user should know.
@@ -85,7 +107,7 @@ pub(crate) fn close(connection: &Connection, key: i64, reason: FinishReason, err
     Ok(tally.seq)
 }
 
-/// Keeps the work of a run that has no task to do so. Returns what went wrong.
+/// Keeps the work of a run that has no task to do so. Returns what the user should know.
 pub(crate) async fn keep_patch(shared: &Shared, run: &Stored) -> Result<Option<String>> {
     let Some(worktree) = &run.carry.worktree else { return Ok(None) };
     let (key, changes) = match worktree.capture(shared, &run.result.run_id, run.carry.contained.as_ref()).await {
@@ -97,5 +119,5 @@ pub(crate) async fn keep_patch(shared: &Shared, run: &Stored) -> Result<Option<S
         .writer
         .transact(move |connection| amend_result(connection, key, |result| result.changes = changes))
         .await?;
-    Ok(None)
+    Ok(worktree.note_on_work_aside(&shared.home, run.carry.contained.as_ref()))
 }

@@ -36,9 +36,11 @@ fn shell(home: &TempDir, script: &str) -> Request {
 }
 
 async fn await_text(run: &terret::Run) -> String {
-    let mut events = run.events();
+    let mut events = std::pin::pin!(run.events().into_stream());
     loop {
-        if let EventBody::AssistantTextDelta { text } = events.next().await.unwrap().unwrap().body {
+        if let EventBody::AssistantTextDelta { text } =
+            futures_util::StreamExt::next(&mut events).await.unwrap().unwrap().body
+        {
             return text;
         }
     }

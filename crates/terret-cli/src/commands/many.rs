@@ -109,9 +109,10 @@ pub async fn batch(builder: Builder, args: BatchArgs) -> Outcome {
     .await?;
     let unrun = state.runs.len() as u64 - state.completed - state.failed;
     say(format!(
-        "{} completed, {} failed, {unrun} not run · {}",
+        "{} completed, {} failed{}, {unrun} not run · {}",
         state.completed,
         state.failed,
+        if state.cancelled || state.stopped.is_some() { " or cancelled" } else { "" },
         spent(&state, is_paid)
     ));
     state.stopped.iter().for_each(|cause| say(format!("stopped: {}", printable(&cause.message))));

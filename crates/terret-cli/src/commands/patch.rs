@@ -40,7 +40,10 @@ pub async fn diff(harness: &Harness, name: &str) -> Result<(), Failure> {
 }
 
 pub async fn apply(harness: &Harness, name: &str) -> Result<(), Failure> {
-    let changes = harness.find(name).await?.apply().await?;
+    let run = harness.find(name).await?;
+    // Held, so that Ctrl-C cannot leave half of the files written.
+    let _signals = super::run::stop_signals()?;
+    let changes = run.apply().await?;
     changes.files.iter().try_for_each(|file| print_line(printable(&file.path)))?;
     say(if changes.files.is_empty() {
         "The run changed nothing.".into()

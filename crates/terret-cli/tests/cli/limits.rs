@@ -91,3 +91,46 @@ fn a_cli_that_prints_without_end_is_stopped() {
     ));
     assert!(ran.status == Some(1) && ran.stderr.contains("the 128 MiB that one reply may have"), "{ran:?}");
 }
+
+#[test]
+fn values_are_counted_before_they_are_decoded() {
+    let (world, zeros) = (world(), "0,".repeat(1_000_000));
+    for request in [format!(r#"{{"metadata": {{"a\\": [{zeros}0]}}}}"#), format!("metadata.a = [{zeros}0]")] {
+        plan(&world, request).refused(&["more than 1000000 values"]);
+    }
+    for request in [json!({"system": format!("\"{zeros}{zeros}")}).to_string(), format!("system = '{zeros}{zeros}'")] {
+        plan(&world, request).ok();
+    }
+}
+
+#[test]
+fn a_clis_own_settings_are_read_whole_or_refused() {
+    let world = world();
+    world.sh("mkdir -p ~/.copilot .github/hooks; echo {} > .github/hooks/a.json").ok();
+    world.terret(&["run", "copilot", "Go.", "--dry-run"]).ok();
+    world.sh("dd bs=1 count=0 seek=50G of=$HOME/.copilot/config.json 2> /dev/null").ok();
+    world.terret(&["run", "copilot", "Go.", "--dry-run"]).refused(&["config.json", "at most 33554432 bytes"]);
+}
+
+#[test]
+fn a_server_that_the_tool_list_leaves_out_is_named() {
+    let world = world();
+    let profile =
+        world.file("profile.toml", "toolsets = [{ id = 't', mcp_servers = [{ name = 'docs', command = 'true' }] }]");
+    let plan = |tools| {
+        world.terret(&["run", "claude", "Go.", "--profile", &profile, "--dry-run", "--allowed-tools", tools]).ok()
+    };
+    let note = "The MCP server `docs` is not started";
+    assert!(plan("read").contains(note) && !plan("read,mcp").contains(note));
+}
+
+#[test]
+fn the_deepest_answer_and_an_answer_of_null_are_read_back() {
+    let world = world();
+    for answer in [nested(127), "null".into()] {
+        let script = format!("echo '{answer}'; exit");
+        world.terret(&["run", "sh", &script, "--schema", &world.file("schema.json", "{}")]).ok();
+        let listed = world.terret(&["runs", "-o", "json"]).ok().replace([' ', '\n'], "");
+        assert!(listed.contains(&format!(r#""structured_output":{answer}"#)), "{listed}");
+    }
+}

@@ -1,5 +1,6 @@
 //! Drives the `terret` binary as a user does. One test binary, because each would link the whole program.
 
+mod applying;
 mod batches;
 mod commands;
 mod docs;
@@ -7,6 +8,7 @@ mod faults;
 mod isolation;
 mod limits;
 mod project;
+mod pruning;
 mod real;
 mod server;
 mod sessions;

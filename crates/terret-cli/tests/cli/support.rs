@@ -116,6 +116,16 @@ impl World {
         self.spawn(arguments).wait()
     }
 
+    /// Root would write wherever it likes.
+    pub fn terret_without_privilege(&self, arguments: &str) -> Ran {
+        let lowered = if rustix::process::geteuid().is_root() {
+            "setpriv --bounding-set=-dac_override,-dac_read_search"
+        } else {
+            ""
+        };
+        self.sh(&format!("{lowered} terret {arguments}"))
+    }
+
     pub fn spawn(&self, arguments: &[&str]) -> Background {
         Background(Some(self.program(TERRET).args(arguments).spawn().unwrap()))
     }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-const COMMIT: &str = "git -c user.name=Test -c user.email=test@example.com commit -q";
+pub const COMMIT: &str = "git -c user.name=Test -c user.email=test@example.com commit -q";
 
 /// The vendor `sh` runs its prompt. The repository has history, a stash, and staged, unstaged and untracked changes.
 pub fn busy_repository() -> World {
@@ -19,11 +19,11 @@ pub fn busy_repository() -> World {
     world
 }
 
-fn in_worktree(world: &World, script: &str, flags: &[&str]) -> Finished {
+pub fn in_worktree(world: &World, script: &str, flags: &[&str]) -> Finished {
     world.run(&[&["sh", script, "--worktree"], flags].concat())
 }
 
-fn paths(run: &Finished) -> Vec<&str> {
+pub fn paths(run: &Finished) -> Vec<&str> {
     run.result["changes"]["files"].as_array().unwrap().iter().map(|file| file["path"].as_str().unwrap()).collect()
 }
 
@@ -75,6 +75,8 @@ fn a_file_is_not_lost_by_taking_an_ignored_name() {
     assert_eq!((world.read("draft.lock").as_deref(), world.read("a.lock")), (Some("only-copy\n"), None));
     assert!(world.read("b.lock").unwrap().ends_with("50\nmore\n"));
     assert_eq!(paths(&in_worktree(&world, "rm .git/index; mkfifo .git/index; touch made", &[])), ["made"]);
+    let huge = "dd bs=1 count=0 seek=500G of=.git/index 2> /dev/null; touch made";
+    assert_eq!(paths(&in_worktree(&world, huge, &[])), ["made"]);
 }
 
 #[test]
@@ -93,22 +95,6 @@ fn no_other_ignored_file_enters_a_patch() {
 }
 
 #[test]
-fn a_conflict_says_where_and_changes_nothing() {
-    let world = busy_repository();
-    let run = in_worktree(&world, "sed -i 20s/.*/theirs/ numbers; echo x > added", &[]);
-    world.sh("sed -i 20s/.*/mine/ numbers").ok();
-    let (before, ran) = (world.work_files(), world.terret(&["apply", &run.id]));
-    assert!(
-        ran.status == Some(1) && ran.stderr.contains("numbers has changed in the same place, near line 17"),
-        "{ran:?}"
-    );
-    assert!(world.work_files() == before);
-    world.sh("sed -i '20s/.*/20/; 18s/.*/nearby/' numbers").ok();
-    world.terret(&["apply", &run.id]).ok();
-    assert!(world.read("numbers").unwrap().contains("nearby\n19\ntheirs\n"));
-}
-
-#[test]
 fn the_patch_is_taken_however_the_run_ends() {
     let world = busy_repository();
     assert_eq!(
@@ -124,21 +110,6 @@ fn the_patch_is_taken_however_the_run_ends() {
         assert!(world.terret(&["diff", &id]).ok().contains("+++ b/made"));
         world.sh("rm ready").ok();
     }
-}
-
-#[test]
-fn prune_keeps_work_that_was_never_applied_and_a_patch_outlives_its_worktree() {
-    let world = busy_repository();
-    let (idle, busy) = (in_worktree(&world, "true", &[]), in_worktree(&world, "echo 32 >> numbers", &[]));
-    let prune = |flags: &[&str]| world.terret(&[&["prune", "--all", "-o", "json"], flags].concat()).json();
-    assert_eq!(prune(&[]), json!({"runs": [idle.id], "kept": [busy.id]}));
-    assert_eq!(prune(&["--unapplied", "--dry-run"])["runs"], json!([busy.id]));
-    assert_eq!(prune(&["--worktrees"])["runs"], json!([busy.id]));
-    assert!(snapshot(&world.root.join("state/worktrees")).is_empty());
-    world.terret(&["apply", &busy.id]).ok();
-    assert!(world.read("numbers").unwrap().ends_with("32\n"));
-    assert_eq!(prune(&[])["runs"], json!([busy.id]));
-    assert!(!world.root.join(format!("state/patches/{}.patch", busy.id)).exists());
 }
 
 #[test]
@@ -234,4 +205,39 @@ fn a_real_agent_mends_its_work_and_a_resume_goes_on_in_the_same_worktree() {
         world.terret(&["apply", &second.id]).ok();
         assert!(world.read("later").is_some());
     }
+}
+
+#[test]
+fn the_copy_has_hidden_edits_and_the_true_line_endings() {
+    for rule in
+        ["git config core.autocrlf input", "git config core.autocrlf true", "echo '* text=auto' > .gitattributes"]
+    {
+        let world = busy_repository();
+        let hide = "git update-index --skip-worktree doomed; git update-index --assume-unchanged sub/inner";
+        world.sh(&format!("{rule}; printf 'a\\r\\nb\\n' > mixed; {hide}; echo local | tee -a doomed sub/inner")).ok();
+        let compare = format!("diff -r -x .git -x build . '{}'", world.work.display());
+        assert!(paths(&in_worktree(&world, &compare, &[]).completed("ran")).is_empty());
+    }
+}
+
+#[test]
+fn a_hooks_variables_do_not_lead_git_out_of_the_copy() {
+    let mut world = busy_repository();
+    let git = snapshot(&world.work.join(".git"));
+    for (name, path) in [("GIT_DIR", ".git"), ("GIT_INDEX_FILE", ".git/index")] {
+        world.env.insert(name.into(), world.work.join(path).display().to_string());
+    }
+    let commit = |name: &str| format!("echo x > {name}; git add {name}; {COMMIT} -m {name}");
+    in_worktree(&world, &commit("made"), &["--setup", &commit("prepared")]).completed("ran");
+    assert!(snapshot(&world.work.join(".git")) == git);
+}
+
+#[test]
+fn a_kill_during_the_set_up_leaves_an_empty_patch() {
+    let world = busy_repository();
+    let setup = format!("echo x > prepared; echo > '{}/ready'; sleep 600", world.work.display());
+    let mut running = world.spawn(&["run", "sh", "true", "--worktree", "--setup", &setup]);
+    world.await_file("ready");
+    running.signal(rustix::process::Signal::KILL);
+    assert_eq!(world.terret(&["diff", &world.await_run(|run| run["status"] == "finished")]).ok(), "");
 }

@@ -63,7 +63,7 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
 /// A list given here replaces the user's list of that name, so theirs is carried along.
 fn settings(job: &Job) -> Result<Value, Refusal> {
     let path = job.view.outside(&job.env.home().join(name(&job.definition, "user_settings")));
-    let user = repository::settings(job, &path).map(|text| document::from_json::<Value>(&text)).transpose();
+    let user = repository::settings(job, &path)?.map(|text| document::from_json::<Value>(&text)).transpose();
     let user = user.map_err(|refusal| refusal.within(path.display()))?.unwrap_or_default();
     let users_own = |list: &str| user["permissions"][list].as_array().cloned().unwrap_or_default();
     let (mut allow, mut deny) = (users_own("allow"), users_own("deny"));

@@ -15,7 +15,7 @@ const LAYER: &str = "terret";
 pub(super) fn prepare(job: &Job, launch: &mut Launch) -> Result<Vec<String>, Refusal> {
     let users_home = home(job);
     let path = users_home.join("config.toml");
-    let user = document::from_toml(&repository::settings(job, &path).unwrap_or_default());
+    let user = document::from_toml(&repository::settings(job, &path)?.unwrap_or_default());
     let layer = layer(job, &user.map_err(|refusal| refusal.within(path.display()))?)?;
     let layer = toml::to_string(&layer).map_err(|error| Refusal::new("project", error.to_string()))?;
     launch.file(format!("{HOME}/{LAYER}.config.toml"), layer);

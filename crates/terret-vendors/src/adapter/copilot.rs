@@ -36,7 +36,7 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
     }
     if !job.is_trusted() {
         let found = repository::find(job, &REPOSITORY_SETTINGS);
-        if !found.is_empty() && was_trusted_before(job) {
+        if !found.is_empty() && was_trusted_before(job)? {
             return Err(repository::cannot_leave_out(job, &found));
         }
         launch.notes.extend(repository::left_out_note(job, &found));
@@ -60,10 +60,10 @@ pub(super) fn prepare(job: &Job, instructions: &str, launch: &mut Launch) -> Res
 }
 
 /// The file may hold comments, so it is searched and not parsed.
-fn was_trusted_before(job: &Job) -> bool {
-    let settings = ["config.json", "settings.json"]
-        .map(|name| repository::settings(job, &home(job).join(name)).unwrap_or_default());
-    job.workdir_inside().ancestors().any(|dir| settings.iter().any(|text| text.contains(&json!(dir).to_string())))
+fn was_trusted_before(job: &Job) -> Result<bool, Refusal> {
+    let read = |name| repository::settings(job, &home(job).join(name)).map(Option::unwrap_or_default);
+    let settings = read("config.json")? + &read("settings.json")?;
+    Ok(job.workdir_inside().ancestors().any(|dir| settings.contains(&json!(dir).to_string())))
 }
 
 fn permissions(job: &Job) -> Vec<String> {

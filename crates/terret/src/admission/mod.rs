@@ -167,7 +167,9 @@ pub(crate) fn plan(shared: &Shared, mut request: Request) -> Result<Admitted> {
     }
     check_money_budget(shared, &job)?;
     let (launch, dialect) = shared.catalog.prepare(&job, &job.request.prompt)?;
-    if dialect.is_two_way() && job.request.prompt.trim().is_empty() && !job.request.conversation {
+    // A template's command may be the whole task.
+    let needs_prompt = dialect.is_two_way() || (job.definition.adapter.is_some() && !job.run_id.is_session());
+    if needs_prompt && job.request.prompt.trim().is_empty() && !job.request.conversation {
         return Err(Refusal::new("prompt", "it is empty").hint("give the task, or set `conversation`").into());
     }
     let is_yet_to_be_made = is_contained && carry.worktree.is_some();

@@ -6,6 +6,7 @@ use terret_vendors::{Environment, Job, Launch, variables_in};
 use crate::{
     Result,
     mask::{Mask, is_secret_name},
+    worktree::git::REDIRECTS,
 };
 
 /// It lets its holder start any run, so no agent gets it.
@@ -14,6 +15,8 @@ const SERVER_TOKEN: &str = "TERRET_TOKEN";
 /// Adds to `env` what the request sets, and what it names of the host's.
 pub(super) fn environment(host: &Environment, mut env: Environment, request: &Request) -> Result<Environment, Refusal> {
     env.remove(SERVER_TOKEN);
+    // Git sets these for its hooks and aliases, and they would lead the agent's git out of the copy.
+    REDIRECTS.iter().filter(|_| request.worktree).for_each(|name| env.remove(name));
     let from_host = |field: &str, name: &str| match host.get(name) {
         _ if name == SERVER_TOKEN => Err(Refusal::new(field, format!("{SERVER_TOKEN} is never passed to an agent"))),
         Some(value) => Ok(value.to_owned()),
@@ -98,7 +101,14 @@ pub(crate) fn stored_request(request: &Request, mask: &Mask) -> Result<String> {
         match (field.as_str(), value.as_object_mut()) {
             ("env", Some(variables)) => variables.values_mut().for_each(|value| *value = serde_json::Value::Null),
             ("prompt" | "system" | "vendor_args" | "metadata" | "schema" | "verify" | "setup", _) => mask.value(value),
-            ("project" | "isolation", _) => mask.strings(value),
+            ("project", _) => mask.strings(value),
+            // The rest says where the run is, which its clean-up must be able to read.
+            ("isolation", Some(place)) => {
+                place
+                    .iter_mut()
+                    .filter(|(key, _)| matches!(key.as_str(), "env" | "options"))
+                    .for_each(|(_, value)| mask.strings(value));
+            }
             _ => {}
         }
     }

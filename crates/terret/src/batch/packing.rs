@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use terret_protocol::{Refusal, Request, limits::BATCH_BYTES};
 
-use crate::{Result, harness::digest};
+use crate::{
+    Result,
+    harness::{canonical, digest},
+};
 
 pub(super) struct Packed {
     pub json: Box<str>,
@@ -30,7 +33,7 @@ impl Packer {
         if self.bytes > BATCH_BYTES {
             return Err(Refusal::new("tasks", format!("together they pass the limit of {BATCH_BYTES} bytes")).into());
         }
-        let content = digest(&format!("[{},{json}]", self.name));
+        let content = digest(&format!("[{},{}]", self.name, canonical(task)?));
         let occurrence = self.occurrences.entry(content).and_modify(|count| *count += 1).or_insert(0);
         Ok(Packed { key: digest(&format!("{content} {occurrence}")), json: json.into() })
     }

@@ -44,7 +44,7 @@ type Found = BTreeSet<(PathBuf, Option<PathBuf>)>;
 /// Each `.git`, and each folder that git would take for a bare repository. With `forces`, no folder's mode hides one.
 async fn find(root: &Path, forces: bool) -> Result<Found> {
     let mut walks = vec![walkdir::WalkDir::new(root).into_iter()];
-    let search = move || {
+    let mut search = move || {
         let mut found = Found::new();
         while let Some(walk) = walks.last_mut() {
             let entry = match walk.next() {
@@ -74,7 +74,7 @@ async fn find(root: &Path, forces: bool) -> Result<Found> {
         }
         found
     };
-    tokio::task::spawn_blocking(search).await.map_err(|error| Error::Io(error.to_string()))
+    crate::blocking(move || Ok(search())).await
 }
 
 /// Gives a folder's owner all rights to it. Returns whether that changed anything.

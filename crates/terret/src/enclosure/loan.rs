@@ -14,7 +14,7 @@ use terret_vendors::Environment;
 use super::{homecoming::Homecoming, operation::Operation, share};
 use crate::{
     Error, Result,
-    home::create_private_dir,
+    home::{create_private_dir, remove},
     worktree::{
         copy_history,
         git::{Git, copy_index, write},
@@ -104,7 +104,7 @@ impl Loan<'_> {
 
     async fn make(&self, env: &Environment, source: &Git, stores: &[PathBuf]) -> Result<()> {
         let (tree, dot_git) = (self.tree(), self.dot_git());
-        let _ = fs::remove_dir_all(&tree);
+        remove(&tree)?;
         create_private_dir(&tree)?;
         let own = copy_history(env, source, &tree, &stores[0]).await?;
         let config = fs::read_to_string(dot_git.join("config")).map_err(Error::at("read", &dot_git))?;
@@ -132,9 +132,11 @@ impl Loan<'_> {
         let notes = Homecoming::of(self, serde_json::from_slice(&terms)?, env, run).await;
         // It is never lent again, since the user's repository moves on.
         fs::remove_file(self.terms()).map_err(Error::at("remove", &self.terms()))?;
-        let kept = self.directory.join(run.short());
-        if notes.is_ok() { fs::remove_dir_all(self.tree()) } else { fs::rename(self.tree(), &kept) }
-            .map_err(Error::at("remove", &self.tree()))?;
+        let kept = stranded_in(self.directory, run);
+        if notes.is_err() {
+            fs::rename(self.tree(), &kept).map_err(Error::at("keep", &self.tree()))?;
+        }
+        remove(&self.tree())?;
         notes.map_err(|error| {
             Error::Io(format!(
                 "{error}\nWhat the agent did in git may not all have come home. Its repository is {}",
@@ -146,6 +148,11 @@ impl Loan<'_> {
 
 pub(super) fn tree_in(directory: &Path) -> PathBuf {
     directory.join("repository")
+}
+
+/// Where a run's repository stays if its work could not come home.
+pub(super) fn stranded_in(directory: &Path, run: &RunId) -> PathBuf {
+    directory.join(run.short())
 }
 
 pub(super) async fn refs(git: &Git) -> Result<BTreeMap<String, String>> {

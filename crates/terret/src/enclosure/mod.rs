@@ -44,6 +44,10 @@ impl Contained {
         home.containers().join(&self.first_run.0)
     }
 
+    pub fn holds_stranded_work(&self, home: &Home, run: &RunId) -> bool {
+        loan::stranded_in(&self.directory(home), run).exists()
+    }
+
     /// The `.git` that its containers have.
     pub fn dot_git(&self, home: &Home) -> PathBuf {
         loan::tree_in(&self.directory(home)).join(".git")

@@ -8,9 +8,13 @@ use axum::{
     http::{StatusCode, header::AUTHORIZATION},
     middleware::{self, Next},
     response::IntoResponse,
+    serve::Listener,
 };
+use futures_util::{StreamExt, stream};
+use hyper::server::conn::http1;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use subtle::ConstantTimeEq;
-use terret_protocol::{Budget, McpServer, Refusal, Request, RunId, Toolset};
+use terret_protocol::{Budget, McpServer, Refusal, Request, RunId, Toolset, limits};
 use terret_vendors::{DELEGATION_SERVER, Job};
 use tokio::net::TcpListener;
 
@@ -87,8 +91,7 @@ impl Delegation {
             async move { if is_own { next.run(request).await } else { StatusCode::UNAUTHORIZED.into_response() } }
         });
         let router = Router::new().route_service("/mcp", tools.clone().into_http()).route_layer(guard);
-        let server = tokio::spawn(async move { drop(axum::serve(listener, router).await) });
-        Ok(Self { tools, _server: Background(server) })
+        Ok(Self { tools, _server: Background(tokio::spawn(serve(listener, router))) })
     }
 
     /// What is left of the run's budget, which bounds each new child.
@@ -99,4 +102,16 @@ impl Delegation {
     pub async fn close(self) {
         self.tools.close().await;
     }
+}
+
+/// In one task, so that every connection ends with the run.
+async fn serve(listener: TcpListener, router: Router) {
+    let sockets =
+        stream::unfold(listener, |mut listener| async { Some((Listener::accept(&mut listener).await.0, listener)) });
+    let answer = |socket| {
+        let exchange =
+            http1::Builder::new().serve_connection(TokioIo::new(socket), TowerToHyperService::new(router.clone()));
+        async { drop(exchange.await) }
+    };
+    sockets.for_each_concurrent(limits::DELEGATION_CONNECTIONS as usize, answer).await;
 }

@@ -117,6 +117,11 @@ impl Tools {
             let run = self.own(Some(&run_id)).await?;
             match run.send(&prompt).await {
                 Err(Error::Conflict(_)) if run.summary()?.vendor_session_id.is_some() => run.finished().await?,
+                Err(Error::Conflict(why)) => {
+                    return Err(Error::Conflict(format!(
+                        "{why}, and its CLI named no conversation to resume: start a new run"
+                    )));
+                }
                 sent => return sent.map(|_| json!({"run_id": run.id()})),
             }
             let (earlier, grant) = (run.request()?, self.grant());

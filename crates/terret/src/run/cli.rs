@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    http::{Subscription, fetch},
+    http::{Sent, Subscription, fetch},
     stderr::Stderr,
 };
 use crate::mask::Mask;
@@ -153,9 +153,17 @@ impl Cli {
                 self.exit = Some(exit.unwrap_or(Exit::Code(-1)));
                 self.enter(Phase::Exited, LINGER);
             }
-            event = feed => {
-                self.feed.take_if(|_| event.is_none());
-                self.dialect.receive(event.as_deref().map_or(Delivery::FeedEnded, Delivery::Feed), &mut self.output);
+            event = feed => self.take_feed(event),
+        }
+    }
+
+    fn take_feed(&mut self, event: Option<Sent>) {
+        match event {
+            Some(Sent::Whole(data)) => self.dialect.receive(Delivery::Feed(&data), &mut self.output),
+            Some(Sent::TooLong) => note_too_long(&mut self.output),
+            None => {
+                self.feed = None;
+                self.dialect.receive(Delivery::FeedEnded, &mut self.output);
             }
         }
     }
@@ -164,9 +172,7 @@ impl Cli {
         let (dialect, out) = (&mut self.dialect, &mut self.output);
         let each = |frame: Frame<'_>| match frame {
             Frame::Whole(frame) => dialect.frame(frame, out),
-            Frame::TooLong => {
-                out.note(format!("A frame of output is past the limit of {} MiB, and is skipped.", FRAME_BYTES >> 20))
-            }
+            Frame::TooLong => note_too_long(out),
             Frame::CutShort => out.note("The output ended inside a frame."),
         };
         if is_open {
@@ -318,4 +324,8 @@ async fn read(pipe: &mut Option<Reader>, buffer: &mut Vec<u8>) -> bool {
         Some(pipe) => pipe.read_buf(buffer).await.is_ok_and(|count| count > 0),
         None => pending().await,
     }
+}
+
+fn note_too_long(out: &mut Output) {
+    out.note(format!("A frame of output is past the limit of {} MiB, and is skipped.", FRAME_BYTES >> 20));
 }

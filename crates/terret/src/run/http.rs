@@ -19,9 +19,14 @@ const FETCH_DEADLINE: Duration = Duration::from_secs(10);
 type Connection = io::Result<Box<dyn Duplex>>;
 type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+pub(super) enum Sent {
+    Whole(Vec<u8>),
+    TooLong,
+}
+
 /// Server-sent events. The channel closes when the stream ends or fails.
 pub(super) struct Subscription {
-    pub events: mpsc::Receiver<Vec<u8>>,
+    pub events: mpsc::Receiver<Sent>,
     _reader: Background,
 }
 
@@ -58,18 +63,16 @@ async fn send(connection: Connection, endpoint: Endpoint, body: Option<Value>) -
     Ok((response.into_body(), driver))
 }
 
-async fn read_events(connection: Connection, endpoint: Endpoint, events: mpsc::Sender<Vec<u8>>) -> Fallible<()> {
+async fn read_events(connection: Connection, endpoint: Endpoint, events: mpsc::Sender<Sent>) -> Fallible<()> {
     let (mut body, _driver) = send(connection, endpoint, None).await?;
     let mut framer = Framer::new(Some(StreamMode::SseEvents));
     while let Some(piece) = body.frame().await {
         framer.buffer().extend_from_slice(&piece?.into_data().unwrap_or_default());
-        let mut whole = Vec::new();
+        let mut sent = Vec::new();
         framer.drain(|frame| {
-            if let Frame::Whole(data) = frame {
-                whole.push(data.to_vec());
-            }
+            sent.push(if let Frame::Whole(data) = frame { Sent::Whole(data.to_vec()) } else { Sent::TooLong })
         });
-        for event in whole {
+        for event in sent {
             events.send(event).await?;
         }
     }

@@ -20,7 +20,8 @@ impl Driver {
         self.job.request.workdir = worktree.workdir(&shared.home);
         let is_new = worktree.first_run == self.job.run_id;
         if is_new {
-            let note = self.attend(worktree.create(&shared)).await?.map_err(cannot_make)?;
+            let note =
+                self.attend(worktree.create(&shared, self.job.request.setup.is_some())).await?.map_err(cannot_make)?;
             note.into_iter().for_each(|note| self.journal.note(note));
         }
         Ok(is_new)
@@ -59,6 +60,8 @@ impl Driver {
                 return Err(Stop::failed(ErrorKind::Isolation, message));
             }
         }
+        let aside = worktree.note_on_work_aside(&self.shared.home, self.journal.carry.contained.as_ref());
+        aside.into_iter().for_each(|note| self.journal.note(note));
         Ok(())
     }
 

@@ -91,7 +91,7 @@ impl Harness {
         let _ = crate::owner::watch_store(&self.shared).await;
         loop {
             changed.mark_unchanged();
-            let _ = sync_all(&self.shared).await;
+            sync_all(&self.shared).await;
             let open = self.shared.store.owned_by(OWNER).unwrap_or_default();
             for stored in &open {
                 Session::new(self.shared.clone(), stored).serve_script(stored).await;
@@ -208,7 +208,8 @@ impl Session {
             Some(_) => recording::asciicast(&directory, stored.result.started_at, &mask).map(|(cast, _)| cast),
             None => std::fs::read(directory.join(recording::CAST)),
         };
-        blocking(read).await.map_err(Error::at("read the recording in", &self.file("")))
+        let directory = self.file("");
+        crate::blocking(move || read().map_err(Error::at("read the recording in", &directory))).await
     }
 
     /// Ends the CLI and all that it started. Stopping an ended session does nothing.
@@ -238,10 +239,6 @@ impl Session {
     fn pane_file(&self, name: &str) -> PathBuf {
         self.shared.home.pane(&self.id).join(name)
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> + Send + 'static) -> std::io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }
 
 /// A control character could end the paste early, and the rest would be taken for keys.

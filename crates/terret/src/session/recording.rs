@@ -12,7 +12,7 @@ use terret_protocol::{Timestamp, limits};
 
 use super::{FIRST_SIZE, STOPPED};
 use crate::{
-    home::{open_private_file, open_regular_file},
+    home::{open_private_file, open_regular_file, remove},
     mask::{Mask, Stream},
 };
 
@@ -76,12 +76,9 @@ pub(super) fn keep(directory: &Path, started_at: Timestamp, mask: &Mask) -> io::
     open_private_file(&directory.join(LAST_SCREEN))?.write_all(screen.as_bytes())
 }
 
-pub(super) fn remove_the_rest(directory: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(directory)?
-        .flatten()
-        .filter(|entry| ![CAST, LAST_SCREEN, "lock"].iter().any(|kept| entry.file_name() == *kept))
-    {
-        if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path())? } else { fs::remove_file(entry.path())? }
-    }
-    Ok(())
+/// What cannot be removed must not keep the session open. `prune` reports it.
+pub(super) fn remove_the_rest(directory: &Path) {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let rest = entries.filter(|entry| ![CAST, LAST_SCREEN, "lock"].iter().any(|kept| entry.file_name() == *kept));
+    rest.for_each(|entry| drop(remove(&entry.path())));
 }

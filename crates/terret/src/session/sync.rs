@@ -14,9 +14,9 @@ use terret_vendors::{
     dialect::{Action, Output},
 };
 
-use super::{STOPPED, Session, blocking, recording};
+use super::{STOPPED, Session, recording};
 use crate::{
-    Error, Result,
+    Error, Result, blocking,
     enclosure::Enclosure,
     harness::Shared,
     home::{lock_folder, try_lock_folder},
@@ -41,11 +41,11 @@ pub(crate) struct Terminal {
     pub script_port: Option<u16>,
 }
 
-pub(crate) async fn sync_all(shared: &Arc<Shared>) -> Result<()> {
-    for stored in shared.store.owned_by(OWNER)? {
-        Session::new(shared.clone(), &stored).sync().await?;
+/// One that fails is left for the next look.
+pub(crate) async fn sync_all(shared: &Arc<Shared>) {
+    for stored in shared.store.owned_by(OWNER).unwrap_or_default() {
+        let _ = Session::new(shared.clone(), &stored).sync().await;
     }
-    Ok(())
 }
 
 impl Session {
@@ -54,7 +54,7 @@ impl Session {
     }
 
     /// Catches up, unless another process is doing so.
-    pub(super) async fn sync(&self) -> Result<Stored> {
+    pub(crate) async fn sync(&self) -> Result<Stored> {
         let stored = self.shared.store.get(self.key)?;
         match stored.owner.as_ref().map(|_| try_lock_folder(&self.file(""))).transpose()?.flatten() {
             Some(one_at_a_time) => {
@@ -153,15 +153,16 @@ impl Session {
         let reason = error.as_ref().map_or(unharmed, |error| error.kind.finish_reason());
 
         let (directory, started_at, mask) = (self.file(""), stored.result.started_at, self.mask());
-        let kept = blocking(move || recording::keep(&directory, started_at, &mask)).await;
+        let kept =
+            blocking(move || recording::keep(&directory, started_at, &mask).map_err(Error::at("write in", &directory)))
+                .await;
         notes.extend(kept.err().map(|error| format!("The recording could not be kept: {error}")));
         self.append(stored, notes.into_iter().map(EventBody::note).collect()).await?;
         let key = self.key;
         let directory = self.file("");
         // In the writer's own task, so that the unmasked files go even if this caller gives up.
         let close = move |connection: &rusqlite::Connection| {
-            recovery::close(connection, key, reason, error)?;
-            recording::remove_the_rest(&directory).map_err(Error::at("clear", &directory))
+            recovery::close(connection, key, reason, error).map(|_| recording::remove_the_rest(&directory))
         };
         self.shared.store.writer.transact(close).await
     }

@@ -17,14 +17,14 @@ use tokio::sync::watch;
 
 pub use self::read::RunFilter;
 pub(crate) use self::{
-    read::{Stored, batches_of, last_seq},
+    read::{Old, Stored, batches_of, decode, last_seq},
     records::{Carry, Entry, NewRun, Rehearsed, Summary, amend_result, delete_runs, insert_run},
     survey::Mark,
     writer::{Progress, Writer},
 };
 use crate::{
     Error, Result,
-    home::{Home, open_private_file},
+    home::{Home, lock_file, open_private_file},
     lock,
 };
 
@@ -63,11 +63,7 @@ impl Store {
 
 fn open_current(path: &Path) -> Result<Connection> {
     // Closing any descriptor of the database would drop this process's locks on it, so only a new file is opened.
-    let creating = || {
-        let lock_path = path.with_extension("lock");
-        let lock = open_private_file(&lock_path).and_then(|file| file.lock().map(|()| file));
-        lock.map_err(Error::at("lock", &lock_path))
-    };
+    let creating = || lock_file(&path.with_extension("lock"));
     if !path.exists() {
         let _one_at_a_time = creating()?;
         if !path.exists() {

@@ -1,6 +1,7 @@
 //! Queries. Each is short and served by an index, so they run on the caller's thread.
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, params, types::Value as Sql};
+use serde::de::DeserializeOwned;
 use terret_protocol::{EventBody, Mode, Refusal, Request, RunId, RunResult, Timestamp, ToolCall, wire_name};
 
 use super::{Carry, Store};
@@ -54,7 +55,7 @@ impl Default for RunFilter {
 pub(crate) struct Old {
     pub key: i64,
     pub id: RunId,
-    pub worktree: Option<String>,
+    pub carry: Carry,
     /// `None` if it has no patch.
     pub is_unapplied: Option<bool>,
 }
@@ -72,7 +73,7 @@ pub(crate) struct Stored {
 impl Stored {
     fn from_row(row: &Row) -> Result<Self> {
         let (summary, carry): (String, String) = (row.get(3)?, row.get(4)?);
-        let (result, carry) = (serde_json::from_str(&summary)?, serde_json::from_str(&carry)?);
+        let (result, carry) = (decode(summary.as_bytes())?, decode(carry.as_bytes())?);
         Ok(Self { key: row.get(0)?, owner: row.get(1)?, isolation: row.get(2)?, result, carry })
     }
 
@@ -135,12 +136,13 @@ impl Store {
     pub fn finished_before(&self, time: Timestamp) -> Result<Vec<Old>> {
         let reader = self.reader();
         let mut query = reader.prepare(
-            "SELECT key, summary ->> 'run_id', carry ->> '$.worktree.first_run',
+            "SELECT key, summary ->> 'run_id', carry,
                     json_array_length(summary, '$.changes.files') > 0 AND NOT summary ->> '$.changes.applied'
              FROM runs WHERE owner IS NULL AND started_ms <= ?",
         )?;
         let old = |row: &Row| {
-            Ok(Old { key: row.get(0)?, id: RunId(row.get(1)?), worktree: row.get(2)?, is_unapplied: row.get(3)? })
+            let carry = decode(row.get::<_, String>(2)?.as_bytes())?;
+            Ok(Old { key: row.get(0)?, id: RunId(row.get(1)?), carry, is_unapplied: row.get(3)? })
         };
         query.query_and_then([time.as_millisecond()], old)?.collect()
     }
@@ -178,7 +180,7 @@ impl Store {
         let reader = self.reader();
         let json: String =
             reader.prepare_cached("SELECT request FROM requests WHERE run = ?")?.query_row([key], |row| row.get(0))?;
-        Ok(serde_json::from_str(&json)?)
+        decode(json.as_bytes())
     }
 
     /// The text that the run's last event carries.
@@ -218,6 +220,13 @@ impl Store {
         let query = "SELECT seq FROM sqlite_sequence WHERE name = 'batches'";
         Ok(self.reader().query_row(query, [], |row| row.get::<_, i64>(0)).optional()?.unwrap_or(0) as u64)
     }
+}
+
+/// A record wraps a vendor's JSON, so it can be nested a little deeper than the parser allows by default.
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    reader.disable_recursion_limit();
+    Ok(T::deserialize(&mut reader)?)
 }
 
 pub(crate) fn last_seq(connection: &Connection, key: i64) -> Result<u64> {

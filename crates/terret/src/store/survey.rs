@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use terret_protocol::Timestamp;
 
 use super::{Store, Stored, connect};
-use crate::{BatchSummary, DailyUsage, Error, Result};
+use crate::{BatchSummary, DailyUsage, Result};
 
 /// The sum of a group's usage, as JSON.
 const USAGE: &str = "json_object(
@@ -28,15 +28,13 @@ impl Store {
         query: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let path = self.path.clone();
-        tokio::task::spawn_blocking(move || query(&connect(&path)?))
-            .await
-            .map_err(|error| Error::Io(error.to_string()))?
+        crate::blocking(move || query(&connect(&path)?)).await
     }
 
     /// For a query whose one column is JSON.
     async fn scan_json<T: DeserializeOwned + Send + 'static>(&self, query: String, values: Vec<Sql>) -> Result<Vec<T>> {
         self.scan(move |connection| {
-            let decode = |row: &rusqlite::Row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?);
+            let decode = |row: &rusqlite::Row| super::decode(row.get::<_, String>(0)?.as_bytes());
             connection.prepare(&query)?.query_and_then(rusqlite::params_from_iter(values), decode)?.collect()
         })
         .await

@@ -128,9 +128,9 @@ fn serve(inbox: &mpsc::Receiver<Work>, announcer: &Announcer) {
             }
         }
         commit(&mut connection, appends);
-        if let (Ok(connection), Some(checkpoints)) = (&connection, &mut checkpoints) {
+        if let Ok(connection) = &connection {
             announcer.announce(connection);
-            checkpoints.after_commit(connection);
+            checkpoints.iter_mut().for_each(|checkpoints| checkpoints.after_commit(connection));
         }
     }
     if let (Ok(connection), Some(checkpoints)) = (&connection, checkpoints) {

@@ -1,16 +1,33 @@
 //! Shows a run's patch, and brings it into the user's tree.
 
-use std::path::{Path, PathBuf};
+use std::{path::PathBuf, time::SystemTime};
 
-use terret_protocol::{Changes, RunResult};
+use serde::{Deserialize, Serialize};
+use terret_protocol::{Changes, RunId, RunResult};
 
-use super::{Worktree, git::Git};
+use super::{
+    BASE, Worktree,
+    exact::End,
+    git::{Git, write},
+    install::install,
+    merge::Merge,
+};
 use crate::{
-    Error, Result, Run,
+    Error, Result, Run, blocking,
     harness::Shared,
-    home::open_private_file,
+    home::lock_file,
     store::{Stored, amend_result},
 };
+
+const APPLIED: &str = "applied.json";
+
+/// The latest run of a worktree whose patch was applied.
+#[derive(Serialize, Deserialize)]
+struct Applied {
+    run: i64,
+    /// The tree that its patch leads to.
+    end: String,
+}
 
 impl Run {
     /// The file that holds the run's patch, in git's format. It outlives the worktree.
@@ -22,12 +39,10 @@ impl Run {
     /// branch, the index and the stash stay as they are.
     pub async fn apply(&self) -> Result<Changes> {
         let (worktree, changes) = self.with_patch()?;
-        let (shared, key, patch) = (self.shared.clone(), self.key, self.patch_file()?);
+        let (shared, key, id) = (self.shared.clone(), self.key, self.id().clone());
         // A task, because a caller who gives up must not leave half of a patch.
         let applying = tokio::spawn(async move {
-            if !changes.files.is_empty() {
-                worktree.apply(&shared, &patch).await?;
-            }
+            worktree.apply(&shared, key, &id, changes.files.is_empty()).await?;
             let mark = |result: &mut RunResult| result.changes.iter_mut().for_each(|changes| changes.applied = true);
             shared.store.writer.transact(move |connection| amend_result(connection, key, mark)).await?;
             Ok(Changes { applied: true, ..changes })
@@ -45,48 +60,40 @@ impl Run {
 }
 
 impl Worktree {
-    /// Merges in a scratch index first, so that edits made since the start are kept and a conflict touches nothing.
-    async fn apply(&self, shared: &Shared, patch: &Path) -> Result<()> {
-        let lock_path = shared.home.patches().join("lock");
-        let lock = tokio::task::spawn_blocking(move || {
-            open_private_file(&lock_path).and_then(|file| file.lock().map(|()| file))
-        });
-        let _one_at_a_time = lock.await.map_err(std::io::Error::from).flatten().map_err(Error::at("lock", patch))?;
-        let scratch = tempfile::tempdir_in(shared.home.patches()).map_err(Error::at("write beside", patch))?;
-        let users = Git::at(&shared.env, &self.root);
-        users
-            .prepare(scratch.path(), Some(self.store(&shared.home).join("objects")).filter(|objects| objects.exists()))
-            .await?;
-        let (git, patch) = (users.writing_to(scratch.path()), patch.to_string_lossy());
-        let before = git.snapshot().await?;
-        if let Err(error) = git.bytes(&["apply", "--whitespace=nowarn", "--cached", "--3way", &patch]).await {
-            // Without the merge, git names the line at which each file fails.
-            git.bytes(&["read-tree", &before]).await?;
-            let merge_says = error.to_string();
-            let by_line =
-                git.bytes(&["apply", "--cached", "--check", &patch]).await.err().map(|error| error.to_string());
-            return Err(conflict(&merge_says, by_line.as_deref().unwrap_or_default()));
+    async fn apply(&self, shared: &Shared, key: i64, run: &RunId, is_empty: bool) -> Result<()> {
+        let (home, store) = (&shared.home, self.store(&shared.home));
+        let lock_path = home.patches().join("lock");
+        let _one_at_a_time = blocking(move || lock_file(&lock_path)).await?;
+        let read = |path: PathBuf| std::fs::read_to_string(&path).map_err(Error::at("read", &path));
+        let applied: Option<Applied> =
+            read(store.join(APPLIED)).ok().map(|json| serde_json::from_str(&json)).transpose()?;
+        let earlier = applied.as_ref().filter(|applied| applied.run <= key);
+        if is_empty && earlier.is_none() {
+            return Ok(());
         }
-        let (after, merged) = (git.text(&["write-tree"]).await?, scratch.path().join("merged.patch"));
-        if after != before {
-            git.write_patch(&before, &after, &merged).await?;
-            let applied = git.bytes(&["apply", "--whitespace=nowarn", &merged.to_string_lossy()]).await;
-            applied.map_err(|error| conflict(&error.to_string(), ""))?;
+        let end: End = serde_json::from_str(&read(self.end_of(home, run))?)?;
+        let scratch = tempfile::tempdir_in(home.patches()).map_err(Error::at("write in", &home.patches()))?;
+        let users = Git::at(&shared.env, &self.root);
+        users.prepare(scratch.path(), Some(store.join("objects"))).await?;
+        let merge = Merge { git: users.writing_to(scratch.path()), file: scratch.path().join("step.patch") };
+        let (base, read_at) = (read(store.join(BASE))?, SystemTime::now());
+        let before = merge.snapshot(&self.root, &base, earlier.map(|earlier| earlier.end.as_str())).await?;
+        match earlier {
+            None => merge.take(&home.patch(run), &before).await?,
+            // The whole patch would conflict with its own first part, and would not undo what the agent took back.
+            Some(earlier) => {
+                let restored = merge.restore(&base, &earlier.end, &before).await?;
+                if earlier.end != end.tree {
+                    merge.git.write_patch(&earlier.end, &end.tree, &merge.file).await?;
+                    merge.take(&merge.file, &restored).await?;
+                }
+            }
+        }
+        let (root, steps) = (self.root.clone(), merge.steps(&before, &end, &self.root).await?);
+        blocking(move || install(&root, steps, read_at)).await?;
+        if applied.is_none_or(|applied| applied.run < key) {
+            write(&store.join(APPLIED), serde_json::to_vec(&Applied { run: key, end: end.tree })?)?;
         }
         Ok(())
     }
-}
-
-fn conflict(merge_says: &str, by_line: &str) -> Error {
-    let place = |file: &str| {
-        let start = format!("patch failed: {file}:");
-        let line =
-            by_line.lines().find_map(|line| line.split_once(&start)).map(|(_, line)| format!(", near line {line}"));
-        format!("{file} has changed in the same place{}", line.unwrap_or_default())
-    };
-    let describe =
-        |line: &str| line.strip_prefix("U ").map(place).or_else(|| Some(line.split_once("error: ")?.1.to_owned()));
-    let places: Vec<String> = merge_says.lines().filter_map(describe).collect();
-    let places = if places.is_empty() { merge_says.to_owned() } else { places.join("\n  ") };
-    Error::Conflict(format!("the patch does not apply, so nothing was changed:\n  {places}"))
 }

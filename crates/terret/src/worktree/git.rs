@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::Stdio,
 };
@@ -12,7 +13,7 @@ use tokio::process::Command;
 use crate::{Error, Result, home::create_private_dir};
 
 /// What a caller's environment may hold that would send git to another repository.
-const REDIRECTS: [&str; 7] = [
+pub(crate) const REDIRECTS: [&str; 7] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -21,7 +22,8 @@ const REDIRECTS: [&str; 7] = [
     "GIT_NAMESPACE",
     "GIT_PREFIX",
 ];
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 8] = [
+    "core.ignoreStat=false",
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.splitIndex=false",
@@ -31,8 +33,46 @@ const SETTINGS: [&str; 7] = [
     "advice.addEmbeddedRepo=false",
 ];
 
+/// For one command line.
+pub(super) const PATHS_AT_ONCE: usize = 200;
+
+pub(super) const EXECUTABLE: u32 = 0o100755;
+pub(super) const LINK: u32 = 0o120000;
+pub(super) const SUBMODULE: u32 = 0o160000;
+
+/// Of one path, between two trees. A mode of 0 means that it is absent.
+#[derive(Clone)]
+pub(super) struct Change {
+    pub path: PathBuf,
+    /// Another path if it was renamed, and then the old mode and id are that one's.
+    pub origin: PathBuf,
+    pub old_mode: u32,
+    pub mode: u32,
+    pub old_id: String,
+    pub id: String,
+}
+
+impl Change {
+    pub fn is_new(&self) -> bool {
+        self.old_mode == 0 || self.origin != self.path
+    }
+
+    pub fn is_file(&self) -> bool {
+        is_file(self.mode)
+    }
+
+    pub fn was_file(&self) -> bool {
+        is_file(self.old_mode)
+    }
+}
+
+fn is_file(mode: u32) -> bool {
+    mode & !0o777 == 0o100000
+}
+
 #[derive(Clone)]
 pub(crate) struct Git {
+    program: PathBuf,
     env: Environment,
     directory: PathBuf,
     flags: Vec<String>,
@@ -44,7 +84,9 @@ impl Git {
         REDIRECTS.into_iter().chain(["TERRET_TOKEN"]).for_each(|name| env.remove(name));
         env.set("LC_ALL", "C");
         let flags = SETTINGS.iter().flat_map(|setting| ["-c", setting]).map(str::to_owned).collect();
-        Self { env, directory: directory.to_owned(), flags }
+        // By its path, or the standard library would fork this whole process to search for it.
+        let program = which::which_in("git", env.get("PATH"), directory).unwrap_or("git".into());
+        Self { program, env, directory: directory.to_owned(), flags }
     }
 
     /// The index and any new objects go to `store`. So no lock is taken, and any number of runs can do this at once.
@@ -81,9 +123,7 @@ impl Git {
     }
 
     async fn run(&self, input: Stdio, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
-        // By its path, or the standard library would fork this whole process to search for it.
-        let program = which::which_in("git", self.env.get("PATH"), &self.directory).unwrap_or("git".into());
-        let mut command = Command::new(program);
+        let mut command = Command::new(&self.program);
         command.args(&self.flags).args(arguments).env_clear().envs(self.env.iter()).current_dir(&self.directory);
         let output = command.stdin(input).kill_on_drop(true).output().await;
         let output = output.map_err(Error::at("run git in", &self.directory))?;
@@ -129,7 +169,71 @@ impl Git {
             sources.map(|path| format!("{}\n", path.display())).collect::<String>(),
         )?;
         let index = self.path_of("index").await?;
-        if index.exists() { copy_index(&index, &store.join("index")) } else { Ok(()) }
+        if !index.exists() {
+            return Ok(());
+        }
+        copy_index(&index, &store.join("index"))?;
+        self.clone().writing_to(store).see_hidden_edits().await
+    }
+
+    /// People hide local edits with `--assume-unchanged` and `--skip-worktree`. A sparse checkout's gaps stay marked.
+    async fn see_hidden_edits(&self) -> Result<()> {
+        let listed = self.bytes(&["ls-files", "-v", "-z"]).await?;
+        let entries =
+            listed.split_inclusive(|byte| *byte == 0).filter_map(|entry| Some((*entry.first()?, entry.get(2..)?)));
+        let is_present = |path: &[u8]| paths(path).all(|path| self.directory.join(path).symlink_metadata().is_ok());
+        let marked: Vec<_> =
+            entries.filter(|(mark, path)| *mark == b'h' || (b"Ss".contains(mark) && is_present(path))).collect();
+        let hidden: Vec<u8> = marked.into_iter().flat_map(|(_, path)| path).copied().collect();
+        for flag in ["--no-assume-unchanged", "--no-skip-worktree"].into_iter().filter(|_| !hidden.is_empty()) {
+            self.fed(&hidden, &["update-index", flag, "-z", "--stdin"]).await?;
+        }
+        Ok(())
+    }
+
+    /// A rename is a deletion and a new path.
+    pub(super) async fn changes(&self, from: &str, to: &str) -> Result<Vec<Change>> {
+        let listed = self.bytes(&["diff-tree", "-r", "-M", "-z", "--raw", from, to]).await?;
+        let (mut fields, mut changes) = (paths(&listed), Vec::new());
+        while let Some((entry, origin)) = fields.next().zip(fields.next()) {
+            let entry = entry.to_string_lossy();
+            let [old_mode, mode, old_id, id, status] = entry[1..].split(' ').collect::<Vec<_>>()[..] else { break };
+            let [old_mode, mode] = [old_mode, mode].map(|octal| u32::from_str_radix(octal, 8).unwrap_or(0));
+            let mut change = Change {
+                path: origin.into(),
+                origin: origin.into(),
+                old_mode,
+                mode,
+                old_id: old_id.into(),
+                id: id.into(),
+            };
+            if status.starts_with('R') {
+                changes.push(Change { mode: 0, id: String::new(), ..change.clone() });
+                change.path = fields.next().unwrap_or_default().into();
+            }
+            changes.push(change);
+        }
+        Ok(changes)
+    }
+
+    /// Their contents, in order.
+    pub(super) async fn blobs(&self, ids: impl Iterator<Item = String>) -> Result<Vec<Vec<u8>>> {
+        let ids: String = ids.map(|id| id + "\n").collect();
+        let printed = self.fed(ids.as_bytes(), &["cat-file", "--batch=%(objectsize)"]).await?;
+        let mut rest = &printed[..];
+        let mut next = || {
+            let (size, after) = rest.split_at(memchr::memchr(b'\n', rest)?);
+            let (blob, after) = after[1..].split_at_checked(str::from_utf8(size).ok()?.parse().ok()?)?;
+            rest = after.get(1..)?;
+            Some(blob.to_vec())
+        };
+        ids.lines().map(|id| next().ok_or_else(|| Error::Io(format!("git has lost the object {id}")))).collect()
+    }
+
+    /// Puts these files in the index as they are, ignored or not.
+    pub(super) async fn add(&self, files: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
+        let listed: Vec<u8> = files.into_iter().flat_map(|path| [path.as_ref().as_bytes(), b"\0"].concat()).collect();
+        self.fed(&listed, &["update-index", "--add", "--replace", "-z", "--stdin"]).await.map(drop)
     }
 
     /// Records the files as they are, less the ignored ones, and returns the tree's id.
@@ -140,9 +244,22 @@ impl Git {
 
     /// Writes the patch between two trees. Plumbing, so that no setting of the user's changes its form.
     pub async fn write_patch(&self, from: &str, to: &str, file: &Path) -> Result<()> {
-        let output = format!("--output={}", file.display());
-        self.bytes(&["diff-tree", "-r", "-p", "-M", "--binary", "--full-index", &output, from, to]).await.map(drop)
+        self.write_patch_of(from, to, &[], file).await
     }
+
+    /// Of these paths alone, if there are any.
+    pub async fn write_patch_of(&self, from: &str, to: &str, paths: &[&OsStr], file: &Path) -> Result<()> {
+        let output = format!("--output={}", file.display());
+        let arguments = ["diff-tree", "-r", "-p", "-M", "--binary", "--full-index", &output, from, to, "--"];
+        let mut literal = self.clone();
+        literal.flags.push("--literal-pathspecs".into());
+        literal.bytes(&[&arguments.map(OsStr::new), paths].concat()).await.map(drop)
+    }
+}
+
+/// Splits what git lists with `-z`.
+pub(super) fn paths(listed: &[u8]) -> impl Iterator<Item = &OsStr> {
+    listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(OsStr::from_bytes)
 }
 
 /// Git trusts an entry's size and time only if it is older than the index, so the copy must not look newer.

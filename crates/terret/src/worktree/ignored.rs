@@ -3,20 +3,19 @@
 use std::{
     collections::{HashMap, HashSet},
     ffi::OsStr,
+    io::Read,
     ops::RangeInclusive,
-    os::unix::ffi::OsStrExt,
     path::Path,
     time::SystemTime,
 };
 
 use serde::{Deserialize, Serialize};
+use terret_protocol::limits;
 
-use super::git::{Git, copy_index};
+use super::git::{Git, PATHS_AT_ONCE, copy_index, paths};
 use crate::{Error, Result, home::open_regular_file};
 
 const LIST_IGNORED: [&str; 4] = ["ls-files", "-z", "--ignored", "--exclude-standard"];
-/// For one command line.
-const PATHS_AT_ONCE: usize = 200;
 
 /// The making of a worktree.
 #[derive(Serialize, Deserialize)]
@@ -39,8 +38,7 @@ pub(super) struct Ignored<'a> {
 impl Ignored<'_> {
     /// The tree `now`, with those that the agent added to git and those to which it moved a file of `base` unchanged.
     pub async fn add_work(&self, base: &str, now: String) -> Result<String> {
-        let (tracked, deleted) = tokio::join!(self.tracked_by_agent(), self.deleted_contents(base, &now));
-        let (tracked, deleted) = (tracked.unwrap_or_default(), deleted?);
+        let (tracked, deleted) = tokio::try_join!(self.tracked_by_agent(), self.deleted_contents(base, &now))?;
         if tracked.is_empty() && deleted.is_empty() {
             return Ok(now);
         }
@@ -60,17 +58,22 @@ impl Ignored<'_> {
         // In a copy, so that what the agent does to them later is judged afresh.
         let scratch = tempfile::NamedTempFile::new().map_err(Error::at("copy", self.index))?;
         copy_index(self.index, scratch.path())?;
-        let listed: Vec<u8> = work.iter().flat_map(|path| [path.as_bytes(), b"\0"].concat()).collect();
         let git = self.git.clone().with_index(scratch.path());
-        git.fed(&listed, &["update-index", "--add", "--replace", "-z", "--stdin"]).await?;
+        git.add(work).await?;
         git.text(&["write-tree"]).await
     }
 
-    /// `None` if the agent has broken its index. Git reads a copy, since the agent may put anything in its place.
-    async fn tracked_by_agent(&self) -> Option<Vec<u8>> {
-        let mut copy = tempfile::NamedTempFile::new().ok()?;
-        std::io::copy(&mut open_regular_file(self.agents_index).ok()?, &mut copy).ok()?;
-        self.git.clone().with_index(copy.path()).bytes(&[&LIST_IGNORED[..], &["--cached"]].concat()).await.ok()
+    /// None if the agent has broken its index. Git reads a copy, since the agent may put anything in its place.
+    async fn tracked_by_agent(&self) -> Result<Vec<u8>> {
+        let Ok(index) = open_regular_file(self.agents_index) else { return Ok(Vec::new()) };
+        let size = index.metadata().map_err(Error::at("read", self.agents_index))?.len();
+        if size > limits::GIT_INDEX_BYTES {
+            return Ok(Vec::new());
+        }
+        let mut copy = tempfile::NamedTempFile::new().map_err(Error::at("copy", self.agents_index))?;
+        std::io::copy(&mut index.take(size), &mut copy).map_err(Error::at("copy", self.agents_index))?;
+        let git = self.git.clone().with_index(copy.path());
+        Ok(git.bytes(&[&LIST_IGNORED[..], &["--cached"]].concat()).await.unwrap_or_default())
     }
 
     /// How many deleted files had each id.
@@ -105,8 +108,4 @@ impl Ignored<'_> {
         }
         Ok(moved)
     }
-}
-
-fn paths(listed: &[u8]) -> impl Iterator<Item = &OsStr> {
-    listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(OsStr::from_bytes)
 }

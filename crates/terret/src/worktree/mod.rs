@@ -4,9 +4,13 @@
 //! branches, stash and locks with the agent.
 
 mod apply;
+mod aside;
+mod exact;
 pub(crate) mod git;
 mod history;
 mod ignored;
+mod install;
+mod merge;
 
 use std::{
     path::{Path, PathBuf},
@@ -18,20 +22,25 @@ use terret_protocol::{Changes, FileChange, Refusal, RunId};
 
 pub(crate) use self::history::copy_history;
 use self::{
-    git::{Git, copy_index, write},
+    exact::{End, undo_conversions},
+    git::{Git, SUBMODULE, copy_index, write},
     ignored::{Copying, Ignored},
 };
 use crate::{
-    Error, Result,
+    Error, Result, blocking,
     enclosure::Contained,
     harness::Shared,
-    home::{Home, create_private_dir},
+    home::{Home, create_private_dir, remove},
 };
 
 /// Holds the id of the tree that patches start from. Until it exists, the worktree is not whole.
 const BASE: &str = "base";
 const COPYING: &str = "copying.json";
-const SUBMODULE: &str = "160000 ";
+/// While it exists, all that is in the copy is the set-up command's.
+const SETTING_UP: &str = "setting-up";
+const STARTING_POINTS: &str = "starting-points";
+/// The parts that only a further run needs.
+pub(crate) const COPY: [&str; 2] = ["tree", "index"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Worktree {
@@ -73,12 +82,21 @@ impl Worktree {
         self.store(home).join(BASE).exists() && self.tree(home).is_dir()
     }
 
+    fn agents_git(&self, home: &Home, contained: Option<&Contained>) -> PathBuf {
+        contained.map_or_else(|| self.tree(home).join(".git"), |contained| contained.dot_git(home))
+    }
+
+    /// Holds a run's [`End`].
+    fn end_of(&self, home: &Home, run: &RunId) -> PathBuf {
+        self.store(home).join(format!("end-{}.json", run.random_part()))
+    }
+
     fn in_tree(&self, shared: &Shared) -> Git {
         Git::at(&shared.env, &self.root).writing_to(&self.store(&shared.home)).on_files_in(&self.tree(&shared.home))
     }
 
     /// Copies the files as they are now. Returns what the user should know.
-    pub async fn create(&self, shared: &Shared) -> Result<Option<String>> {
+    pub async fn create(&self, shared: &Shared, has_set_up: bool) -> Result<Option<String>> {
         let (store, tree, users) =
             (self.store(&shared.home), self.tree(&shared.home), Git::at(&shared.env, &self.root));
         let inside = self.inside.to_string_lossy();
@@ -86,6 +104,7 @@ impl Worktree {
             return Err(Error::Io(format!("git ignores {inside}, so no patch could hold the work in it")));
         }
         users.prepare(&store, None).await?;
+        let read_at = SystemTime::now();
         let base = users.clone().writing_to(&store).snapshot().await?;
         std::fs::remove_file(store.join("index")).ok();
         create_private_dir(&tree)?;
@@ -94,22 +113,41 @@ impl Worktree {
         self.in_tree(shared)
             .bytes(&["-c", "checkout.workers=0", "read-tree", "--reset", "-u", "--no-recurse-submodules", &base])
             .await?;
+        let base = self.make_exact(shared, read_at).await?.unwrap_or(base);
         // The file system's own clock, which may be coarser than the machine's.
         write(&store.join(COPYING), "")?;
         let copying = Copying { times: began..=modified(&store.join(COPYING))?, commit: users.commit().await };
         write(&store.join(COPYING), serde_json::to_vec(&copying)?)?;
         create_private_dir(&self.workdir(&shared.home))?;
         self.give_history(shared, &users).await?;
+        write(&store.join(STARTING_POINTS), aside::starting_points(&tree.join(".git")))?;
+        if has_set_up {
+            write(&store.join(SETTING_UP), "")?;
+        }
         write(&store.join(BASE), &base)?;
         let has_submodules = users
             .writing_to(&store)
             .text(&["ls-tree", "-r", "-d", &base])
             .await?
             .lines()
-            .any(|entry| entry.starts_with(SUBMODULE));
+            .any(|entry| entry.starts_with(&format!("{SUBMODULE:o} ")));
         Ok(has_submodules.then(|| {
             "Submodules and nested repositories are empty in the worktree, and no patch holds their files.".into()
         }))
+    }
+
+    /// Returns the tree's id if any file had to be mended.
+    async fn make_exact(&self, shared: &Shared, read_at: SystemTime) -> Result<Option<String>> {
+        let (git, root, tree) = (self.in_tree(shared), self.root.clone(), self.tree(&shared.home));
+        let listed = git.bytes(&["ls-files", "-z"]).await?;
+        let undone =
+            blocking(move || undo_conversions(&listed, &root, &tree, read_at).map_err(Error::at("copy", &root)))
+                .await?;
+        if undone.is_empty() {
+            return Ok(None);
+        }
+        git.add(undone).await?;
+        git.text(&["write-tree"]).await.map(Some)
     }
 
     /// The agent's git then shows the user's branch, history and uncommitted changes.
@@ -124,7 +162,9 @@ impl Worktree {
 
     /// What a set-up command made is no work of the agent's.
     pub async fn start_from_here(&self, shared: &Shared) -> Result<()> {
-        write(&self.store(&shared.home).join(BASE), self.in_tree(shared).snapshot().await?)
+        let store = self.store(&shared.home);
+        write(&store.join(BASE), self.in_tree(shared).snapshot().await?)?;
+        remove(&store.join(SETTING_UP))
     }
 
     /// Keeps all that differs from the starting state as the run's patch. `None` if the worktree was never made.
@@ -134,26 +174,45 @@ impl Worktree {
         run: &RunId,
         contained: Option<&Contained>,
     ) -> Result<Option<Changes>> {
-        let Ok(base) = std::fs::read_to_string(self.store(&shared.home).join(BASE)) else { return Ok(None) };
-        let git = self.in_tree(shared);
-        // A Terret that was killed may have left it.
-        let _ = std::fs::remove_file(self.store(&shared.home).join("index.lock"));
-        let now = self.snapshot(shared, &base, contained).await?;
+        let (git, store) = (self.in_tree(shared), self.store(&shared.home));
+        // A Terret that was killed may have left either.
+        let _ = std::fs::remove_file(store.join("index.lock"));
+        if store.join(SETTING_UP).exists() {
+            self.start_from_here(shared).await?;
+        }
+        let Ok(base) = std::fs::read_to_string(store.join(BASE)) else { return Ok(None) };
+        let now = self.snapshot(shared, &git, &base, contained).await?;
         create_private_dir(&shared.home.patches())?;
-        git.write_patch(&base, &now, &shared.home.patch(run)).await?;
-        Ok(Some(changes(&git.text(&["diff-tree", "-r", "-M", "--numstat", "-z", &base, &now]).await?)))
+        let (patch, count) = (shared.home.patch(run), ["diff-tree", "-r", "-M", "--numstat", "-z", &base, &now]);
+        let (end, (), counted) = tokio::try_join!(
+            End::record(&git, &base, now.clone()),
+            git.write_patch(&base, &now, &patch),
+            git.text(&count)
+        )?;
+        write(&self.end_of(&shared.home, run), serde_json::to_vec(&end)?)?;
+        Ok(Some(changes(&counted)))
+    }
+
+    pub fn note_on_work_aside(&self, home: &Home, contained: Option<&Contained>) -> Option<String> {
+        let starting_points = std::fs::read_to_string(self.store(home).join(STARTING_POINTS)).ok()?;
+        let dot_git = self.agents_git(home, contained);
+        let names = aside::refs_aside(&dot_git, &starting_points).join(", ");
+        (!names.is_empty()).then(|| {
+            format!(
+                "The patch has only the files that the agent left checked out. It has more in {}: {names}",
+                dot_git.display()
+            )
+        })
     }
 
     /// Records all that counts as work, and returns the tree's id.
-    async fn snapshot(&self, shared: &Shared, base: &str, contained: Option<&Contained>) -> Result<String> {
-        let (git, tree) = (self.in_tree(shared), self.tree(&shared.home));
-        let now = self.snapshot_through_new_repositories(shared, &git).await?;
-        let dot_git = contained.map_or_else(|| tree.join(".git"), |contained| contained.dot_git(&shared.home));
-        let store = self.store(&shared.home);
+    async fn snapshot(&self, shared: &Shared, git: &Git, base: &str, contained: Option<&Contained>) -> Result<String> {
+        let (store, tree) = (self.store(&shared.home), self.tree(&shared.home));
+        let now = self.snapshot_through_new_repositories(shared, git).await?;
+        let dot_git = self.agents_git(&shared.home, contained);
         let copying = std::fs::read(store.join(COPYING)).map_err(Error::at("read", &store.join(COPYING)))?;
         let (index, agents_index) = (&store.join("index"), &dot_git.join("index"));
-        let ignored =
-            Ignored { git: &git, index, tree: &tree, agents_index, copying: serde_json::from_slice(&copying)? };
+        let ignored = Ignored { git, index, tree: &tree, agents_index, copying: serde_json::from_slice(&copying)? };
         ignored.add_work(base, now).await
     }
 

@@ -11,6 +11,7 @@ everywhere!(a_sparse_checkout_stays_sparse: on_docker);
 everywhere!(a_checkout_that_moved_is_left_alone: on_docker);
 everywhere!(the_users_own_settings_hold: on_docker);
 everywhere!(a_linked_worktree_works: on_docker);
+everywhere!(work_that_cannot_come_home_is_not_pruned: on_docker);
 everywhere!(a_new_repository_is_defused: on_docker);
 
 fn commits_branches_and_stashes_come_home(place: &str) {
@@ -146,4 +147,12 @@ fn a_new_repository_is_defused(place: &str) {
     let notes = run_on(&world, place, script, &["-C", "sub"]).notes();
     assert!(notes.contains("git finds no repository there") && notes.ends_with(": config"), "{notes}");
     assert!(world.read("sub/config").is_none() && world.read("sub/plain/.git/config").is_some());
+}
+
+fn work_that_cannot_come_home_is_not_pruned(place: &str) {
+    let world = world_on(place);
+    let run =
+        run_on(&world, place, "git commit -q --allow-empty -m work; printf '%040d\\n' 1 > .git/refs/heads/bad", &[]);
+    assert!(run.to_string().contains("may not all have come home"), "{run}");
+    assert_eq!(world.terret(&["prune", "--all", "-o", "json"]).json()["kept"][0], *run.id);
 }

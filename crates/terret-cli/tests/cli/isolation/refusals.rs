@@ -17,7 +17,10 @@ fn no_engine_is_an_error_and_never_a_run_on_this_machine() {
         "home/.kube/config",
         format!("{clusters}\ncurrent-context: a\ncontexts: [{{name: a, context: {{cluster: c}}}}]"),
     );
-    world.run(&["sh", "touch ran", "--isolation", "kubernetes"]).failed(1, "isolation", "the cluster does not answer");
+    // A secret must not mask the word that says where the run is.
+    world.env.insert("ORCHESTRATOR".into(), "kubernetes".into());
+    let run = world.run(&["sh", "touch ran", "--isolation", "kubernetes", "--env", "ORCHESTRATOR"]);
+    world.terret(&["show", &run.failed(1, "isolation", "the cluster does not answer").id]).ok();
     assert_eq!(world.read("ran"), None);
     world.terret(&["run", "sh", "true", "--isolation", "kubernetes", "--context", "b"]).refused(&["--context", "`b`"]);
     world.terret(&["session", "start", "sh", "--isolation", "kubernetes"]).refused(&["cannot run in a Pod"]);

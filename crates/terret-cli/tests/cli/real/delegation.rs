@@ -1,5 +1,7 @@
 //! One real agent hands a task to another, through its run's own MCP server.
 
+use std::{io::Write, net::TcpStream};
+
 use serde_json::Value;
 
 use crate::support::*;
@@ -98,6 +100,14 @@ fn a_child_is_cancelled_with_its_parent_whose_token_is_its_own() {
     );
     let knock = || Ran::from(world.program("python3").args(["-c", &knock]).output().unwrap()).stderr;
     assert!(knock().contains("401"));
+
+    let descriptors = format!("/proc/{}/fd", running.child().id());
+    let open = || std::fs::read_dir(&descriptors).unwrap().count() as u64;
+    let (before, address) = (open(), server["url"].as_str().unwrap().split('/').nth(2).unwrap());
+    let mut crowd: Vec<_> = (0..150).map(|_| TcpStream::connect(address).unwrap()).collect();
+    crowd[0].write_all(b"GET /mcp HTTP/1.0\r\n\r\n").unwrap();
+    assert!(std::io::read_to_string(&crowd[0]).unwrap().contains("401"));
+    assert!(open() <= before + terret::limits::DELEGATION_CONNECTIONS + 8);
 
     running.signal(rustix::process::Signal::INT);
     let run = world.finished(running.wait()).cancelled();

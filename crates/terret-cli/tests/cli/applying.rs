@@ -1,0 +1,100 @@
+//! `terret apply` loses nothing of the user's, and gives them what the agent left.
+
+use std::os::unix::fs::MetadataExt;
+
+use crate::worktrees::{busy_repository, in_worktree};
+
+#[test]
+fn a_conflict_says_where_and_changes_nothing() {
+    let world = busy_repository();
+    let run = in_worktree(&world, "sed -i 20s/.*/theirs/ numbers; echo x > added", &[]);
+    world.sh("sed -i 20s/.*/mine/ numbers").ok();
+    let (before, ran) = (world.work_files(), world.terret(&["apply", &run.id]));
+    assert!(
+        ran.status == Some(1) && ran.stderr.contains("numbers has changed in the same place, near line 17"),
+        "{ran:?}"
+    );
+    assert!(world.work_files() == before);
+    world.sh("sed -i '20s/.*/20/; 18s/.*/nearby/' numbers").ok();
+    world.terret(&["apply", &run.id]).ok();
+    assert!(world.read("numbers").unwrap().contains("nearby\n19\ntheirs\n"));
+}
+
+#[test]
+fn a_write_that_fails_is_undone() {
+    let cases = [
+        ("rm -r sub; echo x > sub", "echo x > sub/build", "sub: Directory not empty"),
+        ("mkdir -p new/deep; echo x | tee new/deep/file sub/new", "chmod 555 sub", "sub/new: Permission denied"),
+        ("echo x > sub/build; git add -f sub/build", "echo mine > sub/build", "sub/build: a file that git ignores"),
+    ];
+    for (script, obstacle, words) in cases {
+        let world = busy_repository();
+        let run = in_worktree(&world, &format!("{script}; rm doomed; echo 32 >> numbers; echo x >> 'ün tracked'"), &[]);
+        world.sh(&format!("sed -i 1s/1/mine/ numbers; {obstacle}")).ok();
+        let listing = || (world.work_files(), world.sh("find . | sort").ok());
+        let (before, ran) = (listing(), world.terret_without_privilege(&format!("apply {}", run.id)));
+        assert!(
+            ran.status == Some(1) && ran.stderr.contains("nothing was changed") && ran.stderr.contains(words),
+            "{ran:?}"
+        );
+        assert!(listing() == before);
+        world.sh("chmod 755 sub; rm -f sub/build").ok();
+        world.terret(&["apply", &run.id]).ok();
+        assert!(world.read("numbers").is_some_and(|text| text.starts_with("mine\n") && text.ends_with("32\n")));
+    }
+}
+
+#[test]
+fn files_keep_their_permissions_and_can_trade_places_with_folders() {
+    let world = busy_repository();
+    world.sh("chmod 600 numbers old-name; chmod 640 staged").ok();
+    let script = "echo 32 >> numbers; mv old-name new-name; chmod +x staged; rm -r sub doomed; ln -s numbers sub; mkdir doomed; echo x > doomed/file";
+    world.terret(&["apply", &in_worktree(&world, script, &[]).id]).ok();
+    let modes = ["numbers", "new-name", "staged"].map(|name| world.work.join(name).metadata().unwrap().mode() & 0o777);
+    assert_eq!(modes, [0o600, 0o600, 0o750]);
+    assert!(world.work.join("sub").is_symlink() && world.read("doomed/file").is_some());
+}
+
+#[test]
+fn line_endings_stay_as_the_agent_and_the_user_have_them() {
+    for rule in
+        ["git config core.autocrlf input", "git config core.autocrlf true", "echo '* text=auto' > .gitattributes"]
+    {
+        let world = busy_repository();
+        world.sh(&format!(r"{rule}; printf 'a\r\n' > sheet; seq 9 | sed 's/$/\r/' > both")).ok();
+        let script = r"printf 'b\r\n' | tee -a sheet both > new.csv; echo true > new.sh; echo 32 >> numbers";
+        let run = in_worktree(&world, script, &[]);
+        world.sh("sed -i 1s/1/one/ both numbers").ok();
+        world.terret(&["apply", &run.id]).ok();
+        let [sheet, csv, sh, both, numbers] =
+            ["sheet", "new.csv", "new.sh", "both", "numbers"].map(|name| world.read(name).unwrap());
+        assert_eq!([sheet, csv, sh], ["a\r\nb\r\n", "b\r\n", "true\n"], "{rule}");
+        assert!(both.starts_with("one\r\n") && both.ends_with("9\r\nb\r\n"), "{rule}: {both:?}");
+        assert!(numbers.starts_with("one\n") && numbers.ends_with("31\n32\n"), "{rule}: {numbers:?}");
+    }
+}
+
+#[test]
+fn each_turn_of_a_conversation_can_be_applied() {
+    let world = busy_repository();
+    world.configure(
+        "[vendors.sh]\nargv = ['sh', '-s', '{args}']\nresume_args = ['{session}']\nstdin = '{prompt}; cat ~/../answer'
+         output = { format = 'json', result_ptr = '/text', session_ptr = '/id' }",
+    );
+    world.file("answer", r#"{"id": "one", "text": "ran"}"#);
+    let first = "echo one | tee -a numbers new taken-back undone edited sub/build > /dev/null; git add -f sub/build; mv old-name new-name";
+    let first = in_worktree(&world, first, &[]).completed("ran");
+    (0..2).for_each(|_| drop(world.terret(&["apply", &first.id]).ok()));
+    world.sh("rm undone; echo mine > edited; sed -i 1s/1/mine/ numbers").ok();
+
+    let second =
+        world.run(&["--resume", &first.id, "echo two | tee -a numbers new sub/build > /dev/null; rm taken-back"]);
+    world.terret(&["apply", &second.id]).ok();
+    let held = ["new", "sub/build", "undone", "edited", "taken-back", "old-name"]
+        .map(|name| world.read(name).unwrap_or_default());
+    assert_eq!(held, ["one\ntwo\n", "one\ntwo\n", "one\n", "mine\n", "", ""]);
+    assert!(world.read("numbers").is_some_and(|text| text.starts_with("mine\n") && text.ends_with("31\none\ntwo\n")));
+
+    let third = world.run(&["--resume", &first.id, "echo theirs >> edited"]);
+    assert!(world.terret(&["apply", &third.id]).stderr.contains("edited has changed in the same place"));
+}
