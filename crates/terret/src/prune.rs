@@ -85,15 +85,16 @@ impl Harness {
     }
 }
 
-fn would_lose_work(home: &Home, Old { id, carry, is_unapplied, .. }: &Old, pruning: Pruning) -> bool {
+fn would_lose_work(home: &Home, Old { key, id, carry, is_unapplied, .. }: &Old, pruning: Pruning) -> bool {
     let contained = carry.contained.as_ref();
     // Where no patch could be taken, the worktree is all that there is of the work.
     let is_in_the_copy_alone = |worktree: &Worktree| {
         worktree.tree(home).exists()
             && (is_unapplied.is_none() || worktree.note_on_work_aside(home, contained).is_some())
     };
-    let is_kept_with_the_run =
-        *is_unapplied == Some(true) || contained.is_some_and(|contained| contained.holds_stranded_work(home, id));
+    let is_superseded = carry.worktree.as_ref().is_some_and(|worktree| worktree.is_superseded(home, *key));
+    let is_kept_with_the_run = (*is_unapplied == Some(true) && !is_superseded)
+        || contained.is_some_and(|contained| contained.holds_stranded_work(home, id));
     carry.worktree.as_ref().is_some_and(is_in_the_copy_alone) || (is_kept_with_the_run && !pruning.worktrees_only)
 }
 

@@ -46,7 +46,7 @@ pub async fn apply(harness: &Harness, name: &str) -> Result<(), Failure> {
     let changes = run.apply().await?;
     changes.files.iter().try_for_each(|file| print_line(printable(&file.path)))?;
     say(if changes.files.is_empty() {
-        "The run changed nothing.".into()
+        "Nothing was changed: your files have all of the run's work.".into()
     } else {
         format!("Applied {}.", summary::size(&changes))
     });

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use crate::support::*;
 use crate::worktrees::{busy_repository, in_worktree};
 
 #[test]
@@ -75,26 +76,80 @@ fn line_endings_stay_as_the_agent_and_the_user_have_them() {
 }
 
 #[test]
+fn what_git_does_not_see_of_a_file_stays_in_it() {
+    let world = busy_repository();
+    let rules =
+        "echo 'numbers filter=local\nold-name text' > .gitattributes; git config filter.local.clean 'sed /LOCAL/d'";
+    world.sh(&format!(r"{rules}; printf 'x\r\n' >> old-name")).ok();
+    let run = in_worktree(&world, "sed -i 20s/.*/theirs/ numbers old-name", &[]);
+    world.sh("sed -i '1i LOCAL' numbers; sed -i 1s/.*/mine/ old-name").ok();
+    let [numbers, mixed] = ["numbers", "old-name"].map(|name| world.read(name).unwrap());
+    world.terret(&["apply", &run.id]).ok();
+    assert_eq!(world.read("numbers").unwrap(), numbers.replace("\n20\n", "\ntheirs\n"));
+    assert_eq!(world.read("old-name").unwrap(), mixed.replace("\n119\n", "\ntheirs\n"));
+}
+
+#[test]
+fn files_outside_a_sparse_checkout_are_merged_like_any_other() {
+    let world = busy_repository();
+    world.sh("git sparse-checkout set elsewhere; test ! -e sub").ok();
+    let scripts = ["rm sub/inner", "echo last >> sub/inner; echo x > sub/new", "sed -i '1i first' sub/inner"];
+    let [deleting, last, first] = scripts.map(|script| in_worktree(&world, script, &[]).id);
+    assert!(world.terret(&["apply", &deleting]).stderr.contains("sub/inner: it is not checked out"));
+    [last, first].iter().for_each(|run| drop(world.terret(&["apply", run]).ok()));
+    assert_eq!(world.terret(&["apply", &deleting]).status, Some(1));
+    assert_eq!(world.read("sub/inner").unwrap(), "first\nx\nlast\n");
+}
+
+#[test]
+fn an_undone_patch_is_applied_whole_or_not_at_all() {
+    let world = busy_repository();
+    make_resumable(&world);
+    world.sh("git add -A").ok();
+    let first = in_worktree(&world, "sed -i 5s/.*/one/ numbers; echo one > new", &[]).id;
+    let second = world.run(&["--resume", &first, "sed -i 25s/.*/two/ numbers; echo two >> new"]).id;
+    let (apply, undo) = (|run| world.terret(&["apply", run]), "git checkout -q .; git clean -fq");
+    apply(&first).ok();
+    world.sh(&format!("{undo}; sed -i 6s/.*/mine/ numbers")).ok();
+    for run in [&first, &second] {
+        assert!(apply(run).stderr.contains("numbers has changed in the same place") && world.read("new").is_none());
+    }
+    for runs in [&[&second][..], &[&first, &second]] {
+        world.sh(undo).ok();
+        runs.iter().for_each(|run| assert_eq!(apply(run).ok(), "new\nnumbers\n"));
+        assert_eq!(world.sh("grep -h '[a-z]' numbers new").ok(), "one\ntwo\none\ntwo\n");
+    }
+    assert_eq!(apply(&second).ok(), "");
+}
+
+#[test]
 fn each_turn_of_a_conversation_can_be_applied() {
     let world = busy_repository();
-    world.configure(
-        "[vendors.sh]\nargv = ['sh', '-s', '{args}']\nresume_args = ['{session}']\nstdin = '{prompt}; cat ~/../answer'
-         output = { format = 'json', result_ptr = '/text', session_ptr = '/id' }",
-    );
-    world.file("answer", r#"{"id": "one", "text": "ran"}"#);
-    let first = "echo one | tee -a numbers new taken-back undone edited sub/build > /dev/null; git add -f sub/build; mv old-name new-name";
+    make_resumable(&world);
+    let first = "echo one | tee -a numbers new taken-back undone edited sub/build > /dev/null; git add -f sub/build; mv old-name new-name; seq 9 > moved";
     let first = in_worktree(&world, first, &[]).completed("ran");
     (0..2).for_each(|_| drop(world.terret(&["apply", &first.id]).ok()));
-    world.sh("rm undone; echo mine > edited; sed -i 1s/1/mine/ numbers").ok();
+    world.sh("mv moved elsewhere; rm undone; echo mine >> edited; sed -i 1s/1/mine/ numbers").ok();
 
     let second =
         world.run(&["--resume", &first.id, "echo two | tee -a numbers new sub/build > /dev/null; rm taken-back"]);
     world.terret(&["apply", &second.id]).ok();
     let held = ["new", "sub/build", "undone", "edited", "taken-back", "old-name"]
         .map(|name| world.read(name).unwrap_or_default());
-    assert_eq!(held, ["one\ntwo\n", "one\ntwo\n", "one\n", "mine\n", "", ""]);
+    assert_eq!(held, ["one\ntwo\n", "one\ntwo\n", "one\n", "one\nmine\n", "", ""]);
     assert!(world.read("numbers").is_some_and(|text| text.starts_with("mine\n") && text.ends_with("31\none\ntwo\n")));
+
+    assert_eq!(world.read("moved"), None);
+    assert_eq!(world.terret(&["prune", "--all", "--dry-run", "-o", "json"]).json()["kept"], serde_json::json!([]));
 
     let third = world.run(&["--resume", &first.id, "echo theirs >> edited"]);
     assert!(world.terret(&["apply", &third.id]).stderr.contains("edited has changed in the same place"));
+}
+
+fn make_resumable(world: &World) {
+    world.configure(
+        "[vendors.sh]\nargv = ['sh', '-s', '{args}']\nresume_args = ['{session}']\nstdin = '{prompt}; cat ~/../answer'
+         output = { format = 'json', result_ptr = '/text', session_ptr = '/id' }",
+    );
+    world.file("answer", r#"{"id": "one", "text": "ran"}"#);
 }

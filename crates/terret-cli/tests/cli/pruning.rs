@@ -33,6 +33,7 @@ fn work_that_is_only_in_the_agents_git_is_named_and_kept() {
     let cases = [
         (format!("{side}; git checkout -q -"), "refs/heads/side"),
         (format!("{side}; git checkout -q -; git pack-refs --all"), "refs/heads/side"),
+        (format!("{side}; git tag v1; git checkout -q -; git branch -qD side"), "refs/tags/v1"),
         (stash.to_owned(), "refs/stash"),
     ];
     let kept = cases.map(|(script, name)| {

@@ -6,22 +6,23 @@ use serde::{Deserialize, Serialize};
 use terret_protocol::{Changes, RunId, RunResult};
 
 use super::{
-    BASE, Worktree,
+    BASE, COPYING, Worktree, count_changes,
     exact::End,
     git::{Git, write},
+    ignored::Copying,
     install::install,
-    merge::Merge,
+    merge, read_json,
 };
 use crate::{
     Error, Result, Run, blocking,
     harness::Shared,
-    home::lock_file,
+    home::{Home, lock_file},
     store::{Stored, amend_result},
 };
 
 const APPLIED: &str = "applied.json";
 
-/// The latest run of a worktree whose patch was applied.
+/// The run of a worktree whose patch was applied last.
 #[derive(Serialize, Deserialize)]
 struct Applied {
     run: i64,
@@ -36,13 +37,14 @@ impl Run {
     }
 
     /// Brings the patch into the directory that the run started from, all or nothing. It changes only files: the
-    /// branch, the index and the stash stay as they are.
+    /// branch, the index and the stash stay as they are. Returns what it changed, which is less than the patch if some of
+    /// that was there already.
     pub async fn apply(&self) -> Result<Changes> {
         let (worktree, changes) = self.with_patch()?;
         let (shared, key, id) = (self.shared.clone(), self.key, self.id().clone());
         // A task, because a caller who gives up must not leave half of a patch.
         let applying = tokio::spawn(async move {
-            worktree.apply(&shared, key, &id, changes.files.is_empty()).await?;
+            let changes = worktree.apply(&shared, key, &id, changes.files.is_empty()).await?;
             let mark = |result: &mut RunResult| result.changes.iter_mut().for_each(|changes| changes.applied = true);
             shared.store.writer.transact(move |connection| amend_result(connection, key, mark)).await?;
             Ok(Changes { applied: true, ..changes })
@@ -60,40 +62,50 @@ impl Run {
 }
 
 impl Worktree {
-    async fn apply(&self, shared: &Shared, key: i64, run: &RunId, is_empty: bool) -> Result<()> {
+    fn applied(&self, home: &Home) -> Option<Applied> {
+        serde_json::from_slice(&std::fs::read(self.store(home).join(APPLIED)).ok()?).ok()
+    }
+
+    /// A later turn has been applied, whose patch holds this run's work too.
+    pub fn is_superseded(&self, home: &Home, key: i64) -> bool {
+        self.applied(home).is_some_and(|applied| applied.run > key)
+    }
+
+    /// Returns what it changed.
+    async fn apply(&self, shared: &Shared, key: i64, run: &RunId, is_empty: bool) -> Result<Changes> {
         let (home, store) = (&shared.home, self.store(&shared.home));
         let lock_path = home.patches().join("lock");
         let _one_at_a_time = blocking(move || lock_file(&lock_path)).await?;
-        let read = |path: PathBuf| std::fs::read_to_string(&path).map_err(Error::at("read", &path));
-        let applied: Option<Applied> =
-            read(store.join(APPLIED)).ok().map(|json| serde_json::from_str(&json)).transpose()?;
-        let earlier = applied.as_ref().filter(|applied| applied.run <= key);
+        let earlier = self.applied(home).filter(|applied| applied.run <= key).map(|applied| applied.end);
         if is_empty && earlier.is_none() {
-            return Ok(());
+            return Ok(Changes::default());
         }
-        let end: End = serde_json::from_str(&read(self.end_of(home, run))?)?;
         let scratch = tempfile::tempdir_in(home.patches()).map_err(Error::at("write in", &home.patches()))?;
         let users = Git::at(&shared.env, &self.root);
         users.prepare(scratch.path(), Some(store.join("objects"))).await?;
-        let merge = Merge { git: users.writing_to(scratch.path()), file: scratch.path().join("step.patch") };
-        let (base, read_at) = (read(store.join(BASE))?, SystemTime::now());
-        let before = merge.snapshot(&self.root, &base, earlier.map(|earlier| earlier.end.as_str())).await?;
-        match earlier {
-            None => merge.take(&home.patch(run), &before).await?,
-            // The whole patch would conflict with its own first part, and would not undo what the agent took back.
-            Some(earlier) => {
-                let restored = merge.restore(&base, &earlier.end, &before).await?;
-                if earlier.end != end.tree {
-                    merge.git.write_patch(&earlier.end, &end.tree, &merge.file).await?;
-                    merge.take(&merge.file, &restored).await?;
-                }
-            }
+        let (git, read_at) = (users.writing_to(scratch.path()), SystemTime::now());
+        let base = std::fs::read_to_string(store.join(BASE)).map_err(Error::at("read", &store.join(BASE)))?;
+        let before = merge::snapshot(&git, &self.root, &base, earlier.as_deref()).await?;
+        let end: End = read_json(&self.end_of(home, run))?;
+        let mut patch = home.patch(run);
+        // The whole patch would conflict with its own first part, and would not undo what the agent took back.
+        if let Some(earlier) = &earlier {
+            let spare = git.clone().with_index(&scratch.path().join("spare"));
+            patch = scratch.path().join("rest.patch");
+            git.write_patch(&merge::ancestor(&spare, &base, earlier, &before).await?, &end.tree, &patch).await?;
         }
-        let (root, steps) = (self.root.clone(), merge.steps(&before, &end, &self.root).await?);
+        let is_empty = patch.metadata().is_ok_and(|file| file.len() == 0);
+        let after = if is_empty { before.clone() } else { merge::merge(&git, &patch, &before).await? };
+        let copied_at = *read_json::<Copying>(&store.join(COPYING))?.times.start();
+        let (steps, changes) = tokio::try_join!(
+            async { end.steps(&git, git.changes(&before, &after).await?, &self.root, copied_at).await },
+            count_changes(&git, &before, &after),
+        )?;
+        let root = self.root.clone();
         blocking(move || install(&root, steps, read_at)).await?;
-        if applied.is_none_or(|applied| applied.run < key) {
+        if after != before || !self.is_superseded(home, key) {
             write(&store.join(APPLIED), serde_json::to_vec(&Applied { run: key, end: end.tree })?)?;
         }
-        Ok(())
+        Ok(changes)
     }
 }

@@ -15,7 +15,7 @@ pub(super) fn starting_points(dot_git: &Path) -> String {
     read(&dot_git.join("packed-refs")) + &read(&dot_git.join("HEAD"))
 }
 
-/// The stash, and each branch that ends on a commit of the agent's other than the one that is checked out.
+/// The stash, and each branch or tag that ends on a commit of the agent's other than the one that is checked out.
 pub(super) fn refs_aside(dot_git: &Path, starting_points: &str) -> Vec<String> {
     let packed = read(&dot_git.join("packed-refs"));
     let packed = packed.lines().filter_map(|line| line.split_once(' ')).map(|(id, name)| (name.into(), id.into()));
@@ -28,7 +28,7 @@ pub(super) fn refs_aside(dot_git: &Path, starting_points: &str) -> Vec<String> {
     let head = read(&dot_git.join("HEAD"));
     let checked_out = refs.get(head.trim().trim_start_matches("ref: ")).unwrap_or(&head).trim();
     let known: HashSet<&str> = starting_points.split_whitespace().chain([checked_out]).collect();
-    let is_work = |name: &str| name == "refs/stash" || name.starts_with("refs/heads/");
+    let is_work = |name: &str| ["refs/stash", "refs/heads/", "refs/tags/"].iter().any(|start| name.starts_with(start));
     refs.iter()
         .filter(|(name, id)| is_work(name) && !known.contains(id.as_str()))
         .map(|(name, _)| name.clone())

@@ -12,8 +12,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::git::{Change, Git, PATHS_AT_ONCE, paths};
-use crate::Result;
+use super::{
+    git::{Change, Git, LINK, PATHS_AT_ONCE, SUBMODULE, paths, write},
+    install::Step,
+};
+use crate::{Error, Result};
 
 /// Where a run's patch leads.
 #[derive(Serialize, Deserialize)]
@@ -38,9 +41,39 @@ impl End {
         Ok(Self { tree, unconverted })
     }
 
-    /// `None` unless the change leads to just what the run left.
-    pub fn unconverted(&self, change: &Change) -> Option<&str> {
-        self.unconverted.get(&key(change)).map(String::as_str)
+    /// Gives each change to the files in `root` its content. They were copied for the agent at `copied_at`.
+    pub async fn steps(
+        &self,
+        git: &Git,
+        mut changes: Vec<Change>,
+        root: &Path,
+        copied_at: SystemTime,
+    ) -> Result<Vec<Step>> {
+        // A submodule's own files are in no patch.
+        changes.retain(|change| change.mode != SUBMODULE && (change.old_mode, change.mode) != (SUBMODULE, 0));
+        let (written, deleted): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.mode != 0);
+        let edited = |change: &Change| {
+            let path = root.join(&change.origin);
+            let is_edited =
+                path.symlink_metadata().is_ok_and(|file| file.is_file() && has_changed_since(&file, copied_at));
+            (is_edited && change.was_file() && change.is_file()).then(|| std::fs::read(path).ok()).flatten()
+        };
+        let written: Vec<_> = written.into_iter().map(|change| (edited(&change), change)).collect();
+        let new = written.iter().map(|(_, change)| self.unconverted.get(&key(change)).unwrap_or(&change.id).clone());
+        let old = written.iter().filter(|(own, _)| own.is_some()).map(|(_, change)| change.old_id.clone());
+        let (new, mut old) = (git.blobs(new).await?, git.blobs(old).await?.into_iter());
+        let mut steps: Vec<Step> = deleted.into_iter().map(|change| (change, None)).collect();
+        for ((own, change), new) in written.into_iter().zip(new) {
+            let is_converted = own.is_some() && own != old.next();
+            let is_as_left = change.mode == LINK || self.unconverted.contains_key(&key(&change));
+            let content = if is_as_left && !is_converted {
+                new
+            } else {
+                merged(git, &change, &root.join(&change.origin)).await?
+            };
+            steps.push((change, Some(content)));
+        }
+        Ok(steps)
     }
 }
 
@@ -71,8 +104,8 @@ pub(super) fn has_changed_since(file: &std::fs::Metadata, time: SystemTime) -> b
     SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) > time
 }
 
-/// A merged file as git would check it out, but with the line endings of the user's own.
-pub(super) async fn merged(git: &Git, change: &Change, users: &Path) -> Result<Vec<u8>> {
+/// The file at `users` with the change made, and with all in it that git does not see.
+async fn merged(git: &Git, change: &Change, users: &Path) -> Result<Vec<u8>> {
     let checked_out = async |id: &str| {
         let path = [b"--path=", change.path.as_os_str().as_bytes()].concat();
         git.bytes(&["cat-file".as_ref(), "--filters".as_ref(), OsStr::from_bytes(&path), id.as_ref()]).await
@@ -81,10 +114,23 @@ pub(super) async fn merged(git: &Git, change: &Change, users: &Path) -> Result<V
     let own = (change.was_file() && users.is_file()).then(|| std::fs::read(users).ok()).flatten();
     let Some(own) = own else { return Ok(new) };
     let old = checked_out(&change.old_id).await?;
-    if own == old || with_endings(&own, b"\n") != with_endings(&old, b"\n") {
+    if own == old {
         return Ok(new);
     }
-    Ok(with_endings(&new, if own.contains(&b'\r') { b"\r\n" } else { b"\n" }))
+    let count = |ending: &str| memchr::memmem::find_iter(&own, ending).count();
+    let ending = if 2 * count("\r\n") > count("\n") { "\r\n" } else { "\n" };
+    let scratch = tempfile::tempdir().map_err(Error::at("merge", users))?;
+    let [old, new] = [("old", old), ("new", new)].map(|(name, text)| {
+        let path = scratch.path().join(name);
+        write(&path, with_endings(&text, ending.as_bytes())).map(|()| path)
+    });
+    let merged = git.bytes(&[Path::new("merge-file"), "--stdout".as_ref(), users, &old?, &new?]).await;
+    merged.map_err(|_| {
+        super::merge::refusal(&format!(
+            "{} has changed in the same place, in a way that git hides",
+            change.path.display()
+        ))
+    })
 }
 
 fn with_endings(text: &[u8], ending: &[u8]) -> Vec<u8> {

@@ -33,6 +33,8 @@ const SETTINGS: [&str; 8] = [
     "advice.addEmbeddedRepo=false",
 ];
 
+/// Git would pass over the files outside a sparse checkout's patterns, even where they are there.
+const NOT_SPARSE: [&str; 2] = ["-c", "core.sparseCheckout=false"];
 /// For one command line.
 pub(super) const PATHS_AT_ONCE: usize = 200;
 
@@ -92,6 +94,7 @@ impl Git {
     /// The index and any new objects go to `store`. So no lock is taken, and any number of runs can do this at once.
     pub fn writing_to(mut self, store: &Path) -> Self {
         self.env.set("GIT_OBJECT_DIRECTORY", store.join("objects").to_string_lossy());
+        self.flags.extend(NOT_SPARSE.map(str::to_owned));
         self.with_index(&store.join("index"))
     }
 
@@ -104,7 +107,7 @@ impl Git {
     pub fn on_files_in(mut self, tree: &Path) -> Self {
         self.env.set("GIT_DIR", self.directory.join(".git").to_string_lossy());
         self.env.set("GIT_WORK_TREE", tree.to_string_lossy());
-        self.flags.extend(["-c", "core.sparseCheckout=false"].map(str::to_owned));
+        self.flags.extend(NOT_SPARSE.map(str::to_owned));
         Self { directory: tree.to_owned(), ..self }
     }
 
@@ -129,7 +132,11 @@ impl Git {
         let output = output.map_err(Error::at("run git in", &self.directory))?;
         if !output.status.success() {
             let verb = arguments.first().map(|verb| verb.as_ref().to_string_lossy()).unwrap_or_default();
-            return Err(Error::Io(format!("git {verb} failed: {}", String::from_utf8_lossy(&output.stderr).trim())));
+            let said = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+            return Err(Error::Io(format!(
+                "git {verb} failed: {}",
+                if said.is_empty() { output.status.to_string() } else { said }
+            )));
         }
         Ok(output.stdout)
     }
@@ -208,7 +215,7 @@ impl Git {
                 id: id.into(),
             };
             if status.starts_with('R') {
-                changes.push(Change { mode: 0, id: String::new(), ..change.clone() });
+                changes.push(Change { mode: 0, ..change.clone() });
                 change.path = fields.next().unwrap_or_default().into();
             }
             changes.push(change);
@@ -236,6 +243,15 @@ impl Git {
         self.fed(&listed, &["update-index", "--add", "--replace", "-z", "--stdin"]).await.map(drop)
     }
 
+    /// Makes these changes in the index.
+    pub(super) async fn set(&self, changes: &[Change]) -> Result<()> {
+        let entry = |Change { mode, id, path, .. }: &Change| {
+            [format!("{mode:o} {id}\t").as_bytes(), path.as_os_str().as_bytes(), b"\0"].concat()
+        };
+        let entries: Vec<u8> = changes.iter().flat_map(entry).collect();
+        self.fed(&entries, &["update-index", "--replace", "-z", "--index-info"]).await.map(drop)
+    }
+
     /// Records the files as they are, less the ignored ones, and returns the tree's id.
     pub async fn snapshot(&self) -> Result<String> {
         self.bytes(&["add", "--all"]).await?;
@@ -244,16 +260,8 @@ impl Git {
 
     /// Writes the patch between two trees. Plumbing, so that no setting of the user's changes its form.
     pub async fn write_patch(&self, from: &str, to: &str, file: &Path) -> Result<()> {
-        self.write_patch_of(from, to, &[], file).await
-    }
-
-    /// Of these paths alone, if there are any.
-    pub async fn write_patch_of(&self, from: &str, to: &str, paths: &[&OsStr], file: &Path) -> Result<()> {
         let output = format!("--output={}", file.display());
-        let arguments = ["diff-tree", "-r", "-p", "-M", "--binary", "--full-index", &output, from, to, "--"];
-        let mut literal = self.clone();
-        literal.flags.push("--literal-pathspecs".into());
-        literal.bytes(&[&arguments.map(OsStr::new), paths].concat()).await.map(drop)
+        self.bytes(&["diff-tree", "-r", "-p", "-M", "--binary", "--full-index", &output, from, to]).await.map(drop)
     }
 }
 

@@ -17,15 +17,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use terret_protocol::{Changes, FileChange, Refusal, RunId};
 
-pub(crate) use self::history::copy_history;
 use self::{
     exact::{End, undo_conversions},
     git::{Git, SUBMODULE, copy_index, write},
     ignored::{Copying, Ignored},
 };
+pub(crate) use self::{history::copy_history, install::take_owner};
 use crate::{
     Error, Result, blocking,
     enclosure::Contained,
@@ -183,14 +183,14 @@ impl Worktree {
         let Ok(base) = std::fs::read_to_string(store.join(BASE)) else { return Ok(None) };
         let now = self.snapshot(shared, &git, &base, contained).await?;
         create_private_dir(&shared.home.patches())?;
-        let (patch, count) = (shared.home.patch(run), ["diff-tree", "-r", "-M", "--numstat", "-z", &base, &now]);
-        let (end, (), counted) = tokio::try_join!(
+        let patch = shared.home.patch(run);
+        let (end, (), changes) = tokio::try_join!(
             End::record(&git, &base, now.clone()),
             git.write_patch(&base, &now, &patch),
-            git.text(&count)
+            count_changes(&git, &base, &now),
         )?;
         write(&self.end_of(&shared.home, run), serde_json::to_vec(&end)?)?;
-        Ok(Some(changes(&counted)))
+        Ok(Some(changes))
     }
 
     pub fn note_on_work_aside(&self, home: &Home, contained: Option<&Contained>) -> Option<String> {
@@ -210,9 +210,8 @@ impl Worktree {
         let (store, tree) = (self.store(&shared.home), self.tree(&shared.home));
         let now = self.snapshot_through_new_repositories(shared, git).await?;
         let dot_git = self.agents_git(&shared.home, contained);
-        let copying = std::fs::read(store.join(COPYING)).map_err(Error::at("read", &store.join(COPYING)))?;
         let (index, agents_index) = (&store.join("index"), &dot_git.join("index"));
-        let ignored = Ignored { git, index, tree: &tree, agents_index, copying: serde_json::from_slice(&copying)? };
+        let ignored = Ignored { git, index, tree: &tree, agents_index, copying: read_json(&store.join(COPYING))? };
         ignored.add_work(base, now).await
     }
 
@@ -246,6 +245,14 @@ impl Worktree {
 
 fn modified(path: &Path) -> Result<SystemTime> {
     path.metadata().and_then(|file| file.modified()).map_err(Error::at("read", path))
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    Ok(serde_json::from_slice(&std::fs::read(path).map_err(Error::at("read", path))?)?)
+}
+
+async fn count_changes(git: &Git, from: &str, to: &str) -> Result<Changes> {
+    Ok(changes(&git.text(&["diff-tree", "-r", "-M", "--numstat", "-z", from, to]).await?))
 }
 
 /// Reads `--numstat -z`, where a rename has no path of its own and is followed by two.
