@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use terret_protocol::{McpServer, Profile, Refusal, Request};
 
@@ -32,7 +31,7 @@ pub struct Projection {
 }
 
 /// One value in a JSON file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub file: PathBuf,
     pub keys: Vec<String>,

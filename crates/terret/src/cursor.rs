@@ -188,7 +188,11 @@ impl Events {
 
     fn end(&self) -> Result<Option<Batch>> {
         match &self.scope {
-            Scope::Own { progress, .. } => {
+            Scope::Own { key, after, progress } => {
+                if *after < progress.borrow().stored_seq {
+                    // It fails if the run was pruned under a slow reader.
+                    self.shared.store.get(*key)?;
+                }
                 progress.borrow().failure.clone().map_or(Ok(None), |cause| Err(Error::Io(cause)))
             }
             _ => Ok(None),

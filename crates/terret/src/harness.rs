@@ -66,8 +66,8 @@ pub(crate) struct Origin {
     pub batch: Option<(String, u32)>,
 }
 
-pub(crate) fn digest(text: &str) -> u128 {
-    uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, text.as_bytes()).as_u128()
+pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> u128 {
+    uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, bytes.as_ref()).as_u128()
 }
 
 /// Stored keys are digests of this, so it must not depend on the order of any fields.

@@ -33,6 +33,11 @@ impl Home {
         self.processes().join(owner)
     }
 
+    /// Has a mark for each batch whose runs must not be pruned yet.
+    pub fn batches_of(&self, owner: &str) -> PathBuf {
+        self.process(owner).join("batches")
+    }
+
     /// A headless run's generated files.
     pub fn private(&self, owner: &str, id: &RunId) -> PathBuf {
         self.process(owner).join(id.short())

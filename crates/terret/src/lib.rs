@@ -43,6 +43,7 @@ mod handle;
 mod harness;
 mod home;
 mod inspect;
+mod install;
 mod mask;
 pub mod mcp;
 mod overview;

@@ -17,7 +17,7 @@ use crate::{
     harness::Shared,
     home::{Home, remove},
     owner,
-    store::{Old, delete_runs},
+    store::{Old, Store, delete_runs, delete_some_events},
     worktree::{self, Worktree},
 };
 
@@ -52,7 +52,8 @@ impl Harness {
         let Shared { store, home, .. } = &*self.shared;
         let before = Timestamp::now().checked_sub(Duration::from_secs(pruning.older_than)).unwrap_or(Timestamp::MIN);
         let (mut keys, mut pruned) = (Vec::new(), Pruned::default());
-        for old in store.finished_before(before)? {
+        let (finished, live) = (store.finished_before(before)?, live_batches(home));
+        for old in finished.into_iter().filter(|old| old.batch.as_ref().is_none_or(|batch| !live.contains(batch))) {
             if pruning.worktrees_only
                 && !old.carry.worktree.as_ref().is_some_and(|worktree| worktree.tree(home).exists())
             {
@@ -68,21 +69,40 @@ impl Harness {
         if pruning.dry_run {
             return Ok(pruned);
         }
-        let mut doomed = Vec::new();
-        if pruning.worktrees_only {
-            doomed.extend(copies_of(&self.shared, keys.into_iter().collect())?);
+        let released: HashSet<i64> = keys.iter().copied().collect();
+        let doomed = if pruning.worktrees_only {
+            copies_of(&self.shared, &released)?
         } else {
-            // In short transactions, so that live runs can write between them.
-            for chunk in keys.chunks(200).map(<[i64]>::to_vec) {
-                store.writer.transact(move |connection| delete_runs(connection, &chunk)).await?;
-            }
-            while store.writer.with_connection(release_some_pages).await? {}
-            doomed.extend(pruned.runs.iter().flat_map(|id| [home.session(id), home.patch(id)]));
-        }
-        doomed.extend(unused_directories(&self.shared)?);
+            let own_files = pruned.runs.iter().flat_map(|id| [home.session(id), home.patch(id)]);
+            own_files.chain(unused_directories(&self.shared, &released)?).collect()
+        };
+        // Files go first, since on a full disk the store needs their room.
         let failures: Vec<Error> = doomed.iter().filter_map(|path| remove(path).err()).collect();
+        if !pruning.worktrees_only {
+            delete_from(store, &keys).await?;
+        }
         failures.into_iter().next().map_or(Ok(pruned), Err)
     }
+}
+
+/// In short transactions, so that live runs can write between them.
+async fn delete_from(store: &Store, keys: &[i64]) -> Result<()> {
+    for chunk in keys.chunks(200).map(<[i64]>::to_vec) {
+        store.writer.transact(move |connection| delete_runs(connection, &chunk)).await?;
+    }
+    let mut from_run = Some(0);
+    while let Some(run) = from_run {
+        from_run = store.writer.transact(move |connection| delete_some_events(connection, run)).await?;
+    }
+    while store.writer.with_connection(release_some_pages).await? {}
+    Ok(())
+}
+
+/// Those that a live process is still working through, or handing out the results of.
+fn live_batches(home: &Home) -> HashSet<String> {
+    let live = entries(&home.processes()).into_iter().filter(|(name, _)| owner::is_alive(home, name));
+    let marks = live.flat_map(|(name, _)| entries(&home.batches_of(&name)));
+    marks.filter_map(|(mark, _)| Some(mark.split_once('.')?.0.to_owned())).collect()
 }
 
 fn would_lose_work(home: &Home, Old { key, id, carry, is_unapplied, .. }: &Old, pruning: Pruning) -> bool {
@@ -99,7 +119,7 @@ fn would_lose_work(home: &Home, Old { key, id, carry, is_unapplied, .. }: &Old, 
 }
 
 /// Those that no other run shares. The objects beside them stay, since a patch needs them to be merged.
-fn copies_of(Shared { store, home, .. }: &Shared, runs: HashSet<i64>) -> Result<Vec<PathBuf>> {
+fn copies_of(Shared { store, home, .. }: &Shared, runs: &HashSet<i64>) -> Result<Vec<PathBuf>> {
     let (released, others): (Vec<_>, Vec<_>) =
         store.directories_in_use("worktree")?.into_iter().partition(|(key, _)| runs.contains(key));
     let in_use: HashSet<String> = others.into_iter().map(|(_, name)| name).collect();
@@ -108,13 +128,21 @@ fn copies_of(Shared { store, home, .. }: &Shared, runs: HashSet<i64>) -> Result<
 }
 
 /// A directory is made only after its run is stored, so one that is listed first and then unused is stale.
-fn unused_directories(Shared { store, home, owner: own, .. }: &Shared) -> Result<Vec<PathBuf>> {
+fn unused_directories(
+    Shared { store, home, owner: own, .. }: &Shared,
+    released: &HashSet<i64>,
+) -> Result<Vec<PathBuf>> {
     let mut unused = Vec::new();
     for (folder, kind) in
         [(home.rehearsals(), "rehearsed"), (home.worktrees(), "worktree"), (home.containers(), "contained")]
     {
         let present = entries(&folder).into_iter();
-        let in_use: HashSet<String> = store.directories_in_use(kind)?.into_iter().map(|(_, name)| name).collect();
+        let in_use: HashSet<String> = store
+            .directories_in_use(kind)?
+            .into_iter()
+            .filter(|(key, _)| !released.contains(key))
+            .map(|(_, name)| name)
+            .collect();
         unused.extend(present.filter(|(name, _)| name.starts_with("cli-") && !in_use.contains(name)));
     }
     // A process takes its lock a moment after it makes its directory.
@@ -131,7 +159,7 @@ fn unused_directories(Shared { store, home, owner: own, .. }: &Shared) -> Result
 
 /// Returns whether free pages remain.
 fn release_some_pages(connection: &mut Connection) -> Result<bool> {
-    connection.prepare("PRAGMA incremental_vacuum(2000)")?.query_map([], |_| Ok(()))?.try_for_each(|row| row)?;
+    connection.prepare("PRAGMA incremental_vacuum(200)")?.query_map([], |_| Ok(()))?.try_for_each(|row| row)?;
     let remain = connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))? > 0;
     if !remain {
         connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;

@@ -67,7 +67,7 @@ pub fn advice(result: &RunResult, request: &Request, definition: Option<&Definit
             ErrorKind::Idle => Some("raise --idle-timeout".into()),
             ErrorKind::Budget => Some("a resumed run has a budget of its own".into()),
             ErrorKind::Resume => Some("start a new run, without --resume".into()),
-            ErrorKind::Store => Some("free some disk space, for example with `terret prune`".into()),
+            ErrorKind::Store => Some("free some disk space; with 20 MB free, `terret prune` can free more".into()),
             ErrorKind::Crashed | ErrorKind::BadOutput => Some(format!("`terret logs {run}` shows what the CLI said")),
             _ => None,
         };

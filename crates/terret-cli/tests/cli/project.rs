@@ -83,9 +83,10 @@ fn a_repository_cannot_steer_it_to_other_files() {
     let world = World::new();
     let outside = world.file("outside.md", "theirs");
     world.put("source.rs", "theirs");
+    let digest = uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, b"theirs").simple().to_string();
     world.put(
         ".claude/terret-owned.json",
-        json!({"files": ["source.rs", ".claude/skills/../../source.rs", outside]}).to_string(),
+        json!({"files": {"source.rs": digest, ".claude/skills/../../source.rs": digest, &outside: digest}}).to_string(),
     );
     world.terret(&["project", "claude", "--profile", &profile(&world, "", "lab")]).ok();
     assert!(world.read("source.rs").is_some());
@@ -94,4 +95,80 @@ fn a_repository_cannot_steer_it_to_other_files() {
         .terret(&["project", "claude", "--profile", &profile(&world, "x", "lab")])
         .refused(&["CLAUDE.md", "leads out"]);
     assert_eq!(std::fs::read_to_string(outside).unwrap(), "theirs");
+}
+
+#[test]
+fn what_was_edited_since_is_neither_overwritten_nor_removed() {
+    let edits = [
+        (".claude/skills/lab/SKILL.md", "$ a mine"),
+        (".mcp.json", "s/serve\"/mine\"/"),
+        ("CLAUDE.md", "s/^memory$/mine/"),
+    ];
+    for (file, edit) in edits {
+        let world = World::new();
+        let project = |profile: &str| world.terret(&["project", "claude", "--profile", profile]);
+        project(&profile(&world, "memory", "lab")).ok();
+        world.sh(&format!("sed -i '{edit}' {file}")).ok();
+        project(&profile(&world, "memory", "lab")).refused(&[file]);
+        project(&world.file("empty.toml", ""));
+        assert!(world.read(file).unwrap().contains("mine"), "{file}");
+    }
+}
+
+#[test]
+fn what_was_added_around_its_block_changes_nothing() {
+    let world = World::new();
+    world.put("AGENTS.md", "Never push.\n");
+    let project = |vendor, name| world.terret(&["project", vendor, "--profile", &profile(&world, name, name)]).ok();
+    project("claude", "first");
+    world.sh("echo mine >> CLAUDE.md").ok();
+    project("claude", "second");
+    assert!(world.read("CLAUDE.md").unwrap().contains("\n@AGENTS.md\n"));
+
+    project("codex", "first");
+    world.sh("CODEX_HOME=$PWD/.codex codex mcp add mine -- my-server").ok();
+    project("codex", "second");
+    let config = world.read(".codex/config.toml").unwrap();
+    assert!(config.contains("my-server") && config.contains("second") && !config.contains("first"), "{config}");
+}
+
+#[test]
+fn a_secret_is_written_nowhere_but_where_it_was_asked_for() {
+    let world = World::new();
+    world.sh("mkdir ../lab; cd ../lab; echo Text. > SKILL.md; echo KEY=1 > .env; chmod 600 .env; touch run").ok();
+    let server = json!({"name": "a", "url": "http://127.0.0.1:9/", "headers": {"Authorization": "Bearer written-out"}});
+    let profile = json!({"skill_dirs": ["lab"], "toolsets": [{"id": "t", "mcp_servers": [server]}]});
+    let project =
+        || world.terret(&["project", "claude", "--profile", &world.file("profile.json", profile.to_string())]).ok();
+    project();
+    assert_eq!(world.sh("grep -rl written-out .; stat -c %a .claude/skills/lab/.env").ok(), "./.mcp.json\n600\n");
+    world.sh("chmod +x ../lab/run").ok();
+    project();
+    world.sh("test -x .claude/skills/lab/run").ok();
+}
+
+#[test]
+fn a_failed_removal_can_be_repeated_and_leaves_links_and_originals_whole() {
+    let world = World::new();
+    world.sh("mkdir -p .agents/skills .claude; ln -s ../.agents/skills .claude/skills; touch AGENTS.md; ln -s AGENTS.md CLAUDE.md").ok();
+    let (original, empty) = (world.sh("find . | sort").ok(), world.file("empty.toml", ""));
+    let project = |profile: &str| world.terret(&["project", "claude", "--profile", profile]).ok();
+    project(&profile(&world, "memory", "lab"));
+    let written = world.work_files();
+    world.sh("chmod 555 .").ok();
+    assert!(
+        world
+            .terret_without_privilege(&format!("project claude --profile {empty}"))
+            .stderr
+            .contains("Permission denied")
+    );
+    assert!(world.work_files() == written);
+    world.sh("chmod 755 .").ok();
+    project(&empty);
+    assert_eq!(world.sh("find . | sort").ok(), original);
+
+    project(&profile(&world, "memory", "lab"));
+    project(&world.file("own.json", json!({"skill_dirs": [world.work.join(".claude/skills/lab")]}).to_string()));
+    project(&empty);
+    assert!(world.read(".claude/skills/lab/SKILL.md").is_some());
 }

@@ -73,3 +73,16 @@ fn a_run_that_cannot_be_closed_holds_up_no_other() {
     assert_eq!(world.terret(&["prune", "--all", "-o", "json"]).json()["runs"], json!([other, new]));
     assert!(world.terret(&["cancel", &broken]).stderr.contains("cannot be decoded"));
 }
+
+#[test]
+fn a_live_batch_keeps_its_runs() {
+    let world = busy_repository();
+    let tasks = ["true", "echo > ready; until [ -e go ]; do sleep 0.05; done"]
+        .map(|prompt| json!({"vendor": "sh", "prompt": prompt}).to_string());
+    let batch = world.spawn(&["batch", &world.file("tasks.jsonl", tasks.join("\n")), "-j", "1"]);
+    world.await_file("ready");
+    let pruned = || world.terret(&["prune", "--all", "-o", "json"]).json()["runs"].as_array().unwrap().len();
+    assert_eq!(pruned(), 0);
+    world.put("go", "");
+    assert_eq!((batch.wait().ok().lines().count(), pruned()), (2, 2));
+}

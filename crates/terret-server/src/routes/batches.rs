@@ -76,7 +76,10 @@ impl Batches {
 
     fn keep(&self, batch: BatchHandle) -> impl IntoResponse + use<> {
         let batch_id = batch.id().to_owned();
-        self.all().push_back(Arc::new(batch));
+        let batch = Arc::new(batch);
+        self.all().push_back(batch.clone());
+        // Its runs can be pruned once someone has seen its end.
+        tokio::spawn(async move { drop(batch.finished().await) });
         (
             StatusCode::ACCEPTED,
             [(header::LOCATION, format!("/api/cli/batches/{batch_id}"))],

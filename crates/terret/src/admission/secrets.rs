@@ -70,15 +70,18 @@ pub(super) fn mask(host: &Environment, job: &Job, launch: &Launch, by_name: &[St
         |value: &str| value.starts_with('/') && value.split(':').any(|path| std::path::Path::new(path).exists());
     let variables =
         launch.env.iter().chain(host.iter()).filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+    let in_url = |text| secrets_in_url(text).filter(|secret| !is_word(secret) && variables_in(secret).next().is_none());
     let of_variables = variables.flat_map(|(name, value)| {
         let is_secret = (is_named(name) || (is_secret_name(name) && !is_word(value))) && !is_path(value);
-        is_secret.then_some(value).into_iter().chain(password_in(value).filter(|password| !is_word(password)))
+        is_secret.then_some(value).into_iter().chain(in_url(value))
     });
+    let addresses = request.project.mcp_servers().flat_map(|server| server.url.iter().chain(&server.args));
+    let of_servers = addresses.chain(server_values(request).map(|(_, value)| value)).flat_map(|text| in_url(text));
     let written_out =
         server_values(request).filter(|(name, value)| is_secret_name(name) && variables_in(value).next().is_none());
     // `Bearer TOKEN` holds a secret that can also appear alone.
     let written_out = written_out.flat_map(|(_, value)| [value.as_str(), value.rsplit(' ').next().unwrap_or_default()]);
-    Mask::new(of_variables.chain(written_out))
+    Mask::new(of_variables.chain(of_servers).chain(written_out))
 }
 
 /// The variables that the request passes by name, which makes them secrets.
@@ -87,9 +90,19 @@ pub(super) fn named_in(request: &Request) -> impl Iterator<Item = String> {
     passed.chain(server_values(request).flat_map(|(_, value)| variables_in(value))).map(str::to_owned)
 }
 
-fn password_in(url: &str) -> Option<&str> {
-    let authority = url.split_once("://")?.1.split('/').next()?;
-    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+/// Its password, a token that stands in for the user's name, and the parameters that have a secret's name.
+fn secrets_in_url(text: &str) -> impl Iterator<Item = &str> {
+    let (scheme, rest) = text.split_once("://").unwrap_or_default();
+    let authority = rest.split('/').next().unwrap_or_default();
+    // People leave a slash in a password unescaped, so only a port tells that there is none.
+    let is_cut =
+        authority.rsplit_once(':').is_some_and(|(_, end)| !end.contains(['@', ']']) && end.parse::<u16>().is_err());
+    let user = if is_cut { rest } else { authority }.rsplit_once('@').map(|(user, _)| user);
+    let password = user.and_then(|user| user.split_once(':')).map(|(_, password)| password);
+    let token =
+        user.and_then(|user| user.split(':').next()).filter(|name| scheme.ends_with("https") && name.len() >= 20);
+    let parameters = rest.split(['?', '&', ';']).skip(1).filter_map(|parameter| parameter.split_once('='));
+    password.into_iter().chain(token).chain(parameters.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value))
 }
 
 /// The request as JSON, with variables by name alone and every known secret masked.

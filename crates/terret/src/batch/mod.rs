@@ -17,13 +17,20 @@ use tokio::{
 };
 
 use self::packing::{Packed, Packer};
-use crate::{Error, Harness, Result, Run, admission, harness::digest, lock};
+use crate::{
+    Error, Harness, Result, Run, admission,
+    harness::digest,
+    home::{Scratch, create_private_dir},
+    lock, owner,
+};
 
 const CONCURRENCY: u32 = 4;
 
 /// A batch at work. Dropping the handle cancels it.
 #[must_use = "dropping the handle cancels the batch"]
 pub struct BatchHandle {
+    /// Keeps `prune` from its runs until the caller has seen the end.
+    mark: Mutex<Option<Scratch>>,
     batch: Arc<Progress>,
     ended: tokio::sync::Mutex<mpsc::UnboundedReceiver<usize>>,
 }
@@ -69,6 +76,13 @@ impl Harness {
             pauses: Mutex::default(),
         });
         self.look_around().await;
+        owner::be_present(&self.shared)?;
+        let mark = Scratch(self.shared.home.batches_of(&self.shared.owner).join(format!(
+            "{}.{}",
+            batch.id,
+            uuid::Uuid::new_v4()
+        )));
+        create_private_dir(&mark.0)?;
         let (mut packer, mut conversations) = (Packer::new(&name)?, HashSet::new());
         let mut packed = Vec::with_capacity(tasks.len());
         for (index, task) in tasks.enumerate() {
@@ -86,7 +100,7 @@ impl Harness {
         }
         let (sender, ended) = mpsc::unbounded_channel();
         tokio::spawn(batch.clone().work(packed, concurrency.unwrap_or(CONCURRENCY), sender));
-        Ok(BatchHandle { batch, ended: ended.into() })
+        Ok(BatchHandle { batch, ended: ended.into(), mark: Mutex::new(Some(mark)) })
     }
 
     /// Makes a named batch's next start run these tasks anew. Their earlier runs stay in the store.
@@ -206,7 +220,10 @@ impl BatchHandle {
     /// The next task to end, by its index, with its run. Tasks that an earlier start finished come too.
     /// Dropping the future loses nothing.
     pub async fn next(&self) -> Result<Option<(usize, Run)>> {
-        let Some(index) = self.ended.lock().await.recv().await else { return Ok(None) };
+        let Some(index) = self.ended.lock().await.recv().await else {
+            lock(&self.mark).take();
+            return Ok(None);
+        };
         let id = self.batch.state.borrow().runs[index].clone().unwrap_or_default();
         Ok(Some((index, self.batch.harness.reach(self.batch.harness.shared.store.find(&id.0)?))))
     }
@@ -219,6 +236,7 @@ impl BatchHandle {
     /// Waits for the end.
     pub async fn finished(&self) -> BatchState {
         let _ = self.batch.state.subscribe().wait_for(|state| state.finished).await;
+        lock(&self.mark).take();
         self.inspect(BatchState::clone)
     }
 

@@ -33,8 +33,8 @@ impl Packer {
         if self.bytes > BATCH_BYTES {
             return Err(Refusal::new("tasks", format!("together they pass the limit of {BATCH_BYTES} bytes")).into());
         }
-        let content = digest(&format!("[{},{}]", self.name, canonical(task)?));
+        let content = digest(format!("[{},{}]", self.name, canonical(task)?));
         let occurrence = self.occurrences.entry(content).and_modify(|count| *count += 1).or_insert(0);
-        Ok(Packed { key: digest(&format!("{content} {occurrence}")), json: json.into() })
+        Ok(Packed { key: digest(format!("{content} {occurrence}")), json: json.into() })
     }
 }

@@ -1,28 +1,43 @@
-//! Terret's marked block in a text file.
+//! Terret's marked block in a text file. Its first mark has a digest, which shows whether anyone has edited it.
 
 use terret_protocol::Refusal;
 
-/// The lines that begin and end the block.
-type Marks = [&'static str; 2];
+use crate::harness::digest;
 
-pub(super) const MARKDOWN: Marks = ["<!-- terret:begin -->", "<!-- terret:end -->"];
-pub(super) const TOML: Marks = ["# terret:begin", "# terret:end"];
+/// What begins and ends a comment.
+type Comment = [&'static str; 2];
+
+pub(super) const MARKDOWN: Comment = ["<!-- ", " -->"];
+pub(super) const TOML: Comment = ["# ", ""];
 
 /// Sets the block's text, in the file's own line endings. An empty text takes the block away.
-pub(super) fn replace(file: &str, [begin, end]: Marks, text: &str) -> Result<String, Refusal> {
-    if text.lines().any(|line| line.trim() == begin || line.trim() == end) {
+pub(super) fn replace(file: &str, [open, close]: Comment, text: &str) -> Result<String, Refusal> {
+    let (begin, end) = (format!("{open}terret:begin"), format!("{open}terret:end{close}"));
+    let is_begin = |line: &str| line.trim().starts_with(&begin);
+    if text.lines().any(|line| is_begin(line) || line.trim() == end) {
         return Err(Refusal::new("", "the profile's text holds one of the marks that Terret puts around it"));
     }
-    let newline = if file.contains("\r\n") { "\r\n" } else { "\n" };
-    let lines = [begin].into_iter().chain(text.trim_end().lines()).chain([end]);
+    // A formatter may change the spacing.
+    let mark_of =
+        |text: &str| format!("{begin} {:08x}{close}", digest(String::from_iter(text.split_whitespace())) as u32);
+    let (newline, mark) = (if file.contains("\r\n") { "\r\n" } else { "\n" }, mark_of(text));
+    let lines = [mark.as_str()].into_iter().chain(text.trim_end().lines()).chain([end.as_str()]);
     let block: String = lines.filter(|_| !text.is_empty()).flat_map(|line| [line, newline]).collect();
     let old: Vec<&str> = file.split_inclusive('\n').collect();
-    let places = |mark: &str| (0..old.len()).filter(|index| old[*index].trim() == mark).collect::<Vec<_>>();
-    match (&places(begin)[..], &places(end)[..]) {
+    let places = |test: &dyn Fn(&str) -> bool| (0..old.len()).filter(|index| test(old[*index])).collect::<Vec<_>>();
+    match (&places(&is_begin)[..], &places(&|line| line.trim() == end)[..]) {
         ([], []) if file.is_empty() || block.is_empty() => Ok([file, &block].concat()),
         ([], []) => Ok([file, newline, &block].concat()),
-        ([first], [last]) if first < last => {
-            let (before, after) = (old[..*first].concat(), old[last + 1..].concat());
+        (&[first], &[last]) if first < last => {
+            // Codex adds its own tables above a comment that ends the file.
+            let mut ends = (first + 1..=last)
+                .rev()
+                .filter(|index| *index == last || (close.is_empty() && old[*index].starts_with('[')));
+            let own_end = ends.find(|index| mark_of(&old[first + 1..*index].concat()) == old[first].trim());
+            let own_end = own_end.ok_or_else(|| {
+                Refusal::new("", "Terret's block in it has been edited").hint("move your lines out of it, or remove it")
+            })?;
+            let (before, after) = (old[..first].concat(), old[own_end..last].concat() + &old[last + 1..].concat());
             // The line ending that came with the block goes with it.
             let trimmed = before.strip_suffix(newline).filter(|_| block.is_empty() && after.is_empty());
             Ok([trimmed.unwrap_or(&before), &block, &after].concat())

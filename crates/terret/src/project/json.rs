@@ -2,18 +2,20 @@
 
 use jsonc_parser::{
     ParseOptions,
-    cst::{CstInputValue, CstNode, CstObject, CstRootNode},
+    cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode},
 };
 use serde_json::Value;
 use terret_protocol::Refusal;
 use terret_vendors::project::Entry;
 
+use super::owned::OwnedEntry;
+
 /// Removes what was written `before` and is no longer `wanted`, writes the rest, and notes what Terret now owns.
 pub(super) fn update(
     text: &str,
-    before: &[Entry],
+    before: &[OwnedEntry],
     wanted: &[Entry],
-    owned: &mut Vec<Entry>,
+    owned: &mut Vec<OwnedEntry>,
 ) -> Result<String, Refusal> {
     if before.is_empty() && wanted.is_empty() {
         return Ok(text.to_owned());
@@ -21,15 +23,14 @@ pub(super) fn update(
     let root =
         CstRootNode::parse(text, &ParseOptions::default()).map_err(|error| Refusal::new("", error.to_string()))?;
     let top = root.object_value_or_create().ok_or_else(|| Refusal::new("", "it is not a JSON object"))?;
-    let is_same_place =
-        |one: &Entry, other: &Entry| one.keys == other.keys && (!one.in_list || one.value == other.value);
-    for entry in wanted {
-        let was_owned = before.iter().any(|earlier| is_same_place(earlier, entry));
-        if set(&top, entry, was_owned)? || was_owned {
-            owned.push(entry.clone());
+    let places: Vec<OwnedEntry> = wanted.iter().map(OwnedEntry::of).collect();
+    for (entry, place) in wanted.iter().zip(&places) {
+        let earlier = before.iter().find(|earlier| earlier.has_place_of(place));
+        if set(&top, entry, earlier)? || earlier.is_some() {
+            owned.push(place.clone());
         }
     }
-    for stale in before.iter().filter(|earlier| !wanted.iter().any(|entry| is_same_place(earlier, entry))) {
+    for stale in before.iter().filter(|earlier| !places.iter().any(|place| earlier.has_place_of(place))) {
         remove(&top, &stale.keys, stale);
     }
     let new = root.to_string();
@@ -38,7 +39,7 @@ pub(super) fn update(
 }
 
 /// Returns whether it wrote anything.
-fn set(top: &CstObject, entry: &Entry, may_replace: bool) -> Result<bool, Refusal> {
+fn set(top: &CstObject, entry: &Entry, earlier: Option<&OwnedEntry>) -> Result<bool, Refusal> {
     let wrong_type = || Refusal::new(entry.keys.join("."), "something of another type is in its place");
     let (key, parents) = entry.keys.split_last().ok_or_else(wrong_type)?;
     let object = parents
@@ -53,14 +54,16 @@ fn set(top: &CstObject, entry: &Entry, may_replace: bool) -> Result<bool, Refusa
     match object.get(key) {
         None => drop(object.append(key, input(&entry.value))),
         Some(property) if property.value().is_some_and(|value| holds(&value, entry)) => return Ok(false),
-        Some(property) if may_replace => property.set_value(input(&entry.value)),
+        Some(property) if earlier.is_some_and(|earlier| earlier.is(value_of(&property))) => {
+            property.set_value(input(&entry.value))
+        }
         Some(_) => return Err(super::not_ours(entry.keys.join("."))),
     }
     Ok(true)
 }
 
 /// A value that someone has changed since is theirs, and stays. A container that this empties goes.
-fn remove(object: &CstObject, keys: &[String], entry: &Entry) {
+fn remove(object: &CstObject, keys: &[String], entry: &OwnedEntry) {
     let Some((property, inner)) = keys.split_first().and_then(|(key, inner)| Some((object.get(key)?, inner))) else {
         return;
     };
@@ -70,14 +73,18 @@ fn remove(object: &CstObject, keys: &[String], entry: &Entry) {
             child.properties().is_empty()
         }
         (_, Some(list)) if entry.in_list => {
-            list.elements().into_iter().filter(|item| holds(item, entry)).for_each(CstNode::remove);
+            list.elements().into_iter().filter(|item| entry.is(item.to_serde_value())).for_each(CstNode::remove);
             list.elements().is_empty()
         }
-        _ => property.value().is_some_and(|value| holds(&value, entry)),
+        _ => entry.is(value_of(&property)),
     };
     if is_spent {
         property.remove();
     }
+}
+
+fn value_of(property: &CstObjectProp) -> Option<Value> {
+    property.value()?.to_serde_value()
 }
 
 fn holds(node: &CstNode, entry: &Entry) -> bool {

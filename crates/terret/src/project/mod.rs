@@ -2,23 +2,29 @@
 
 mod block;
 mod json;
+mod owned;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs,
-    io::{ErrorKind, Write},
+    io::ErrorKind,
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
+    time::SystemTime,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use terret_protocol::{Profile, Refusal, document};
 use terret_vendors::{
     Content,
-    project::{Entry, Projection, projection},
+    project::{Projection, projection},
 };
 
-use crate::{Error, Harness, Result};
+use self::owned::Owned;
+use crate::{
+    Error, Harness, Result,
+    install::{Outcome, Step, install},
+};
 
 /// What [`Harness::project`] did, or would do.
 #[derive(Clone, Debug, Serialize)]
@@ -36,20 +42,15 @@ pub enum Change {
     Removed,
 }
 
-/// What an earlier projection wrote, so that it can be changed or taken away and nothing else is.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct Owned {
-    files: BTreeSet<PathBuf>,
-    entries: Vec<Entry>,
-}
-
 /// The new state of each file, worked out in full before any is written.
 struct Draft {
     root: PathBuf,
     /// `None` removes the file.
     files: BTreeMap<PathBuf, Option<Vec<u8>>>,
-    executable: BTreeSet<PathBuf>,
+    /// The profile's own skill folders. One that is where its copy would go is the user's.
+    originals: Vec<PathBuf>,
+    /// Of the files that are copies.
+    modes: BTreeMap<PathBuf, u32>,
 }
 
 impl Harness {
@@ -59,19 +60,21 @@ impl Harness {
         let root = directory
             .canonicalize()
             .map_err(|error| Refusal::new(directory.display().to_string(), error.to_string()))?;
-        let mut draft = Draft { root, files: BTreeMap::new(), executable: BTreeSet::new() };
+        let originals = profile.skill_dirs.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
+        let (mut draft, read_at) =
+            (Draft { root, originals, files: BTreeMap::new(), modes: BTreeMap::new() }, SystemTime::now());
         draft.plan(&projection)?;
         let mut changes = BTreeMap::new();
         for (path, new) in &draft.files {
             match (draft.read(path)?, new) {
-                (old, new) if old == *new => None,
+                (old, new) if old == *new && draft.executable(path).is_none() => None,
                 (None, _) => changes.insert(path.clone(), Change::Created),
                 (_, Some(_)) => changes.insert(path.clone(), Change::Updated),
                 (_, None) => changes.insert(path.clone(), Change::Removed),
             };
         }
-        for path in changes.keys().filter(|_| !dry_run) {
-            draft.write(path)?;
+        if !dry_run {
+            draft.write(changes.keys(), read_at)?;
         }
         Ok(Projected { changes, notes: projection.notes })
     }
@@ -85,12 +88,16 @@ impl Draft {
         let mut owned = Owned::default();
 
         let (path, text) = &projection.instructions;
-        let is_own = |old: &str| block::replace(old, block::MARKDOWN, "").is_ok_and(|rest| rest.is_empty());
+        let outside = |old: &str| block::replace(old, block::MARKDOWN, "").unwrap_or_default();
         let hides =
             |name: &&str| self.root.join(name).is_file() && !self.root.join(path).is_symlink() && !text.is_empty();
         let hidden = projection.hidden_instructions.filter(hides);
         self.edit(path, |old| {
-            let import = hidden.filter(|_| is_own(old)).map(|name| format!("@{name}\n\n")).unwrap_or_default();
+            // Once it is there it stays, though the user may have added to the file since.
+            let is_there = |import: &String| old.lines().any(|line| line == import) && !outside(old).contains(import);
+            let import =
+                hidden.map(|name| format!("@{name}")).filter(|import| outside(old).is_empty() || is_there(import));
+            let import = import.map(|import| import + "\n\n").unwrap_or_default();
             block::replace(old, block::MARKDOWN, &(import + text))
         })?;
         if let Some((path, text)) = &projection.toml {
@@ -102,11 +109,9 @@ impl Draft {
             })?;
         }
         for path in &projection.json_files {
-            let of_file =
-                |entries: &[Entry]| entries.iter().filter(|entry| entry.file == *path).cloned().collect::<Vec<_>>();
-            self.edit(path, |old| {
-                json::update(old, &of_file(&before.entries), &of_file(&projection.entries), &mut owned.entries)
-            })?;
+            let earlier = Vec::from_iter(before.entries.iter().filter(|entry| entry.file == *path).cloned());
+            let wanted = Vec::from_iter(projection.entries.iter().filter(|entry| entry.file == *path).cloned());
+            self.edit(path, |old| json::update(old, &earlier, &wanted, &mut owned.entries))?;
         }
         self.plan_skills(projection, &before, &mut owned)?;
         let manifest = (owned != Owned::default()).then(|| serde_json::to_string_pretty(&owned)).transpose()?;
@@ -120,24 +125,39 @@ impl Draft {
             path.starts_with(&projection.skills_dir)
                 && path.components().all(|part| matches!(part, Component::Normal(_)))
         };
-        self.files.extend(before.files.iter().filter(is_skill).map(|path| (path.clone(), None)));
+        let is_own = |path: &Path, bytes: &[u8]| before.files.get(path) == Some(&owned::of_file(bytes));
+        for path in before.files.keys().filter(is_skill) {
+            if self.read(path)?.is_some_and(|old| is_own(path, &old)) {
+                self.files.insert(path.clone(), None);
+            }
+        }
         for (path, content) in &projection.files {
+            self.files.remove(path);
+            if self.locate(path).is_ok_and(|place| self.originals.iter().any(|folder| place.starts_with(folder))) {
+                continue;
+            }
             let bytes = match content {
                 Content::Text(text) => text.clone().into_bytes(),
                 Content::Copy(source) | Content::Link(source) | Content::LinkToFolder { folder: source, .. } => {
-                    let is_executable = fs::metadata(source).is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
-                    self.executable.extend(is_executable.then(|| path.clone()));
+                    let mode = fs::metadata(source).map_err(Error::at("read", source))?.permissions().mode();
+                    self.modes.insert(path.clone(), mode & 0o777 | 0o200);
                     fs::read(source).map_err(Error::at("read", source))?
                 }
             };
-            match self.read(path)?.filter(|_| !before.files.contains(path)) {
-                Some(old) if old == bytes => continue,
-                Some(_) => return Err(not_ours(path.display()).into()),
-                None => self.files.insert(path.clone(), Some(bytes)),
+            match self.read(path)?.filter(|old| !is_own(path, old)) {
+                Some(old) if old != bytes => return Err(not_ours(path.display()).into()),
+                Some(_) if !before.files.contains_key(path) => continue,
+                _ => owned.files.insert(path.clone(), owned::of_file(&bytes)),
             };
-            owned.files.insert(path.clone());
+            self.files.insert(path.clone(), Some(bytes));
         }
         Ok(())
+    }
+
+    /// What a copy must become, if it differs from its original in that.
+    fn executable(&self, path: &Path) -> Option<bool> {
+        let wanted = self.modes.get(path)? & 0o100;
+        (fs::metadata(self.root.join(path)).ok()?.permissions().mode() & 0o100 != wanted).then_some(wanted != 0)
     }
 
     /// A missing file reads as empty, and a file that becomes empty goes.
@@ -185,28 +205,24 @@ impl Draft {
         Ok(text.map_err(|error| Refusal::new(path.display().to_string(), format!("it is not UTF-8 text: {error}")))?)
     }
 
-    /// By renaming, so that a crash never leaves half of a user's file.
-    fn write(&self, path: &Path) -> Result<()> {
-        let target = self.locate(path)?;
-        let folder = target.parent().unwrap_or(&self.root);
-        let Some(Some(bytes)) = self.files.get(path) else {
-            fs::remove_file(&target).map_err(Error::at("remove", path))?;
-            let _ = folder.ancestors().take_while(|folder| *folder != self.root).try_for_each(fs::remove_dir);
-            return Ok(());
-        };
-        let replace = || {
-            fs::create_dir_all(folder)?;
-            let fresh = fs::Permissions::from_mode(if self.executable.contains(path) { 0o777 } else { 0o666 });
-            let mut file = tempfile::Builder::new().permissions(fresh).tempfile_in(folder)?;
-            fs::metadata(&target).into_iter().try_for_each(|old| file.as_file().set_permissions(old.permissions()))?;
-            file.write_all(bytes)?;
-            Ok(file.persist(&target).map(drop)?)
-        };
-        replace().map_err(Error::at("write", path))
+    fn write<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>, read_at: SystemTime) -> Result<()> {
+        let (mut steps, mut linked) = (Vec::new(), Vec::new());
+        for path in paths {
+            // What a link leads to stays, even if it is empty.
+            let full = self.root.join(path);
+            linked
+                .extend(full.ancestors().filter(|part| part.is_symlink()).filter_map(|link| link.canonicalize().ok()));
+            let bytes = self.files.get(path).cloned().flatten().or_else(|| full.is_symlink().then(Vec::new));
+            let (mode, executable) = (self.modes.get(path).copied().unwrap_or(0o666), self.executable(path));
+            let outcome = bytes.map_or(Outcome::Deleted, |bytes| Outcome::File { bytes, mode, executable });
+            let place = self.locate(path)?.strip_prefix(&self.root).unwrap_or(path).to_owned();
+            steps.push(Step { origin: Some(place.clone()), path: place, outcome });
+        }
+        install(&self.root, steps, read_at, &linked)
     }
 }
 
 fn not_ours(what: impl ToString) -> Refusal {
-    Refusal::new(what.to_string(), "it is there already, and Terret did not write it")
+    Refusal::new(what.to_string(), "it is there already, and is not as Terret wrote it for this vendor")
         .hint("rename it in the profile, or remove it here")
 }

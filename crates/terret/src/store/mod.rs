@@ -18,7 +18,7 @@ use tokio::sync::watch;
 pub use self::read::RunFilter;
 pub(crate) use self::{
     read::{Old, Stored, batches_of, decode, last_seq},
-    records::{Carry, Entry, NewRun, Rehearsed, Summary, amend_result, delete_runs, insert_run},
+    records::{Carry, Entry, NewRun, Rehearsed, Summary, amend_result, delete_runs, delete_some_events, insert_run},
     survey::Mark,
     writer::{Progress, Writer},
 };

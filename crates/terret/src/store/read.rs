@@ -56,6 +56,7 @@ pub(crate) struct Old {
     pub key: i64,
     pub id: RunId,
     pub carry: Carry,
+    pub batch: Option<String>,
     /// `None` if it has no patch.
     pub is_unapplied: Option<bool>,
 }
@@ -137,12 +138,12 @@ impl Store {
         let reader = self.reader();
         let mut query = reader.prepare(
             "SELECT key, summary ->> 'run_id', carry,
-                    json_array_length(summary, '$.changes.files') > 0 AND NOT summary ->> '$.changes.applied'
+                    json_array_length(summary, '$.changes.files') > 0 AND NOT summary ->> '$.changes.applied', batch
              FROM runs WHERE owner IS NULL AND started_ms <= ?",
         )?;
         let old = |row: &Row| {
             let carry = decode(row.get::<_, String>(2)?.as_bytes())?;
-            Ok(Old { key: row.get(0)?, id: RunId(row.get(1)?), carry, is_unapplied: row.get(3)? })
+            Ok(Old { key: row.get(0)?, id: RunId(row.get(1)?), carry, is_unapplied: row.get(3)?, batch: row.get(4)? })
         };
         query.query_and_then([time.as_millisecond()], old)?.collect()
     }

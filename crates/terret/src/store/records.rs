@@ -8,6 +8,8 @@ use terret_protocol::{EventBody, Mode, Refusal, RunId, RunResult, Timestamp, Usa
 
 use crate::{Result, tally::Tally};
 
+const DELETED_AT_ONCE: i64 = 1 << 20;
+
 /// What the next run of a conversation needs to know.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Carry {
@@ -114,15 +116,39 @@ pub(crate) fn amend_result(connection: &Connection, key: i64, change: impl FnOnc
     Entry { summary: Some(Summary::new(&mut result, &carry)?), ..Entry::default() }.write(connection, key)
 }
 
-/// Their bytes are overwritten too, since people prune to be rid of what a run saw.
+/// Their events follow, by [`delete_some_events`].
 pub(crate) fn delete_runs(connection: &Connection, keys: &[i64]) -> Result<()> {
-    connection.pragma_update(None, "secure_delete", true)?;
-    for statement in
-        ["DELETE FROM batches WHERE run = ?", "DELETE FROM requests WHERE run = ?", "DELETE FROM runs WHERE key = ?"]
+    overwriting(connection, || {
+        for statement in ["DELETE FROM requests WHERE run = ?", "DELETE FROM runs WHERE key = ?"] {
+            let mut statement = connection.prepare_cached(statement)?;
+            keys.iter().try_for_each(|key| statement.execute([key]).map(drop))?;
+        }
+        Ok(())
+    })
+}
+
+/// Some of those whose run has gone, since the log needs as much room as is deleted. Returns the run to go on from.
+pub(crate) fn delete_some_events(connection: &Connection, from_run: i64) -> Result<Option<i64>> {
+    let mut orphans = connection.prepare_cached(
+        "SELECT position, run, length(events) FROM batches WHERE run >= ? AND run NOT IN (SELECT key FROM runs) ORDER BY run",
+    )?;
+    let (mut rows, mut positions, mut bytes, mut last) = (orphans.query([from_run])?, Vec::<i64>::new(), 0, None);
+    while bytes < DELETED_AT_ONCE
+        && let Some(row) = rows.next()?
     {
-        let mut statement = connection.prepare_cached(statement)?;
-        keys.iter().try_for_each(|key| statement.execute([key]).map(drop))?;
+        positions.push(row.get(0)?);
+        (bytes, last) = (bytes + row.get::<_, i64>(2)?, row.get(1)?);
     }
+    drop(rows);
+    let mut delete = connection.prepare_cached("DELETE FROM batches WHERE position = ?")?;
+    overwriting(connection, || Ok(positions.iter().try_for_each(|position| delete.execute([position]).map(drop))?))?;
+    Ok(last)
+}
+
+/// People prune to be rid of what a run saw.
+fn overwriting(connection: &Connection, delete: impl FnOnce() -> Result<()>) -> Result<()> {
+    connection.pragma_update(None, "secure_delete", true)?;
+    delete()?;
     Ok(connection.pragma_update(None, "secure_delete", false)?)
 }
 

@@ -10,13 +10,13 @@ use super::{
     exact::End,
     git::{Git, write},
     ignored::Copying,
-    install::install,
     merge, read_json,
 };
 use crate::{
     Error, Result, Run, blocking,
     harness::Shared,
     home::{Home, lock_file},
+    install::install,
     store::{Stored, amend_result},
 };
 
@@ -101,8 +101,9 @@ impl Worktree {
             async { end.steps(&git, git.changes(&before, &after).await?, &self.root, copied_at).await },
             count_changes(&git, &before, &after),
         )?;
+        // Not by `git apply`, which removes every file first and undoes nothing.
         let root = self.root.clone();
-        blocking(move || install(&root, steps, read_at)).await?;
+        blocking(move || install(&root, steps, read_at, &[])).await?;
         if after != before || !self.is_superseded(home, key) {
             write(&store.join(APPLIED), serde_json::to_vec(&Applied { run: key, end: end.tree })?)?;
         }

@@ -5,18 +5,18 @@ use std::{
     ffi::OsStr,
     fs::File,
     io,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    git::{Change, Git, LINK, PATHS_AT_ONCE, SUBMODULE, paths, write},
-    install::Step,
+use super::git::{Change, EXECUTABLE, Git, LINK, PATHS_AT_ONCE, SUBMODULE, paths, write};
+use crate::{
+    Error, Result,
+    install::{Outcome, Step, has_changed_since},
 };
-use crate::{Error, Result};
 
 /// Where a run's patch leads.
 #[derive(Serialize, Deserialize)]
@@ -62,7 +62,7 @@ impl End {
         let new = written.iter().map(|(_, change)| self.unconverted.get(&key(change)).unwrap_or(&change.id).clone());
         let old = written.iter().filter(|(own, _)| own.is_some()).map(|(_, change)| change.old_id.clone());
         let (new, mut old) = (git.blobs(new).await?, git.blobs(old).await?.into_iter());
-        let mut steps: Vec<Step> = deleted.into_iter().map(|change| (change, None)).collect();
+        let mut steps: Vec<Step> = deleted.into_iter().map(|change| step(change, Vec::new())).collect();
         for ((own, change), new) in written.into_iter().zip(new) {
             let is_converted = own.is_some() && own != old.next();
             let is_as_left = change.mode == LINK || self.unconverted.contains_key(&key(&change));
@@ -71,7 +71,7 @@ impl End {
             } else {
                 merged(git, &change, &root.join(&change.origin)).await?
             };
-            steps.push((change, Some(content)));
+            steps.push(step(change, content));
         }
         Ok(steps)
     }
@@ -100,8 +100,19 @@ pub(super) fn undo_conversions(
     Ok(undone)
 }
 
-pub(super) fn has_changed_since(file: &std::fs::Metadata, time: SystemTime) -> bool {
-    SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) > time
+/// A deletion has no content.
+fn step(change: Change, content: Vec<u8>) -> Step {
+    let is_executable = change.mode == EXECUTABLE;
+    let outcome = match change.mode {
+        0 => Outcome::Deleted,
+        LINK => Outcome::Link(content),
+        _ => Outcome::File {
+            bytes: content,
+            mode: if is_executable { 0o777 } else { 0o666 },
+            executable: (change.mode != change.old_mode).then_some(is_executable),
+        },
+    };
+    Step { origin: (change.old_mode != 0).then_some(change.origin), path: change.path, outcome }
 }
 
 /// The file at `users` with the change made, and with all in it that git does not see.

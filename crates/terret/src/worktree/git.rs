@@ -55,10 +55,6 @@ pub(super) struct Change {
 }
 
 impl Change {
-    pub fn is_new(&self) -> bool {
-        self.old_mode == 0 || self.origin != self.path
-    }
-
     pub fn is_file(&self) -> bool {
         is_file(self.mode)
     }

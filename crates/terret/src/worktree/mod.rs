@@ -9,7 +9,6 @@ mod exact;
 pub(crate) mod git;
 mod history;
 mod ignored;
-mod install;
 mod merge;
 
 use std::{
@@ -20,12 +19,12 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use terret_protocol::{Changes, FileChange, Refusal, RunId};
 
+pub(crate) use self::history::copy_history;
 use self::{
     exact::{End, undo_conversions},
     git::{Git, SUBMODULE, copy_index, write},
     ignored::{Copying, Ignored},
 };
-pub(crate) use self::{history::copy_history, install::take_owner};
 use crate::{
     Error, Result, blocking,
     enclosure::Contained,

@@ -72,3 +72,26 @@ fn a_child_has_its_own_session_and_none_of_terrets_signals_limits_or_files() {
     let files = world.sh("ls /proc/self/fd").ok();
     assert_eq!(ran, format!("300\n{files}yes ended with 141\nSigBlk:\t0000000000000000\n"));
 }
+
+#[test]
+fn secrets_in_urls_are_masked_and_the_rest_of_them_is_not() {
+    let urls = [
+        ("postgres://app:Secret-one@db:5432/x", "postgres://app:[masked]@db:5432/x"),
+        ("postgres://app:Secret/two@db/x", "postgres://app:[masked]@db/x"),
+        (
+            "postgres://db/x?user=application&password=Secret-three",
+            "postgres://db/x?user=application&password=[masked]",
+        ),
+        ("https://Secret-four-0123456789@host/x.git", "https://[masked]@host/x.git"),
+        ("https://host:8443/packages/@scope/x", "https://host:8443/packages/@scope/x"),
+    ];
+    let mut world = plain("echo $ADDRESS");
+    for (url, shown) in urls {
+        world.env.insert("ADDRESS".into(), url.into());
+        world.run(GO).completed(shown);
+    }
+    let server = json!({"name": "db", "command": "true", "args": [urls[1].0], "env": {"DATABASE_URL": urls[0].0}});
+    let profile = world.file("profile.json", json!({"toolsets": [{"id": "t", "mcp_servers": [server]}]}).to_string());
+    world.rehearse("claude", "say = 'Done.'", &["--profile", &profile]).completed("Done.");
+    assert!(!world.store_holds("Secret-") && !world.store_holds("Secret/"));
+}

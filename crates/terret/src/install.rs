@@ -1,4 +1,4 @@
-//! Writes changes into the user's files, all or nothing. `git apply` removes every file first, and undoes nothing.
+//! Writes changes into the user's files, all or nothing.
 
 use std::{
     collections::HashSet,
@@ -10,17 +10,30 @@ use std::{
         fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink},
     },
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
-use super::{
-    exact::has_changed_since,
-    git::{Change, EXECUTABLE, LINK},
-};
 use crate::{Error, Result};
 
-/// With its new content, unless it is a deletion.
-pub(super) type Step = (Change, Option<Vec<u8>>);
+/// What becomes of one path, which is relative to the root.
+pub(crate) struct Step {
+    pub path: PathBuf,
+    /// The file whose owner and permissions it takes. `None` if nothing may be in its place yet.
+    pub origin: Option<PathBuf>,
+    pub outcome: Outcome,
+}
+
+pub(crate) enum Outcome {
+    Deleted,
+    Link(Vec<u8>),
+    File {
+        bytes: Vec<u8>,
+        /// For a new file, less the umask.
+        mode: u32,
+        /// `None` leaves an old file as it is.
+        executable: Option<bool>,
+    },
+}
 
 enum Done {
     Staged(PathBuf),
@@ -39,40 +52,38 @@ struct Installation<'a> {
     done: Vec<Done>,
 }
 
-/// `read_at` is when the files were read for the merge.
-pub(super) fn install(root: &Path, mut steps: Vec<Step>, read_at: SystemTime) -> Result<()> {
+/// `read_at` is when the old files were read. A folder that this empties goes, unless it is among `kept`.
+pub(crate) fn install(root: &Path, mut steps: Vec<Step>, read_at: SystemTime, kept: &[PathBuf]) -> Result<()> {
     // Deletions make way for a file that becomes a folder, and the reverse.
-    steps.sort_by_key(|(_, content)| content.is_some());
-    let paths = steps.iter().map(|(change, _)| root.join(&change.path)).collect();
+    steps.sort_by_key(|step| !matches!(step.outcome, Outcome::Deleted));
+    let paths = steps.iter().map(|step| root.join(&step.path)).collect();
     let prefix = format!(".terret-{}-", uuid::Uuid::new_v4().simple());
     let mut installation = Installation { root, paths, prefix, done: Vec::new() };
     let Err(cause) = installation.take(&steps, read_at) else {
-        installation.finish();
+        installation.finish(kept);
         return Ok(());
     };
     Err(match installation.undo() {
-        Ok(()) => super::merge::refusal(&cause),
+        Ok(()) => Error::Conflict(format!("a file cannot be written, so nothing was changed:\n  {cause}")),
         Err(error) => Error::Io(format!(
-            "the patch does not apply ({cause}), and not all could be put back ({error}). The old files are named .terret-*"
+            "a file cannot be written ({cause}), and not all could be put back ({error}). The old files are named .terret-*"
         )),
     })
 }
 
 impl Installation<'_> {
     fn take(&mut self, steps: &[Step], read_at: SystemTime) -> Result<(), String> {
-        let about = |change: &Change, error: io::Error| format!("{}: {error}", change.path.display());
+        let about = |step: &Step, error: io::Error| format!("{}: {error}", step.path.display());
         let mut staged = Vec::new();
-        for (change, content) in steps {
-            let new = content.as_ref().map(|content| self.stage(change, content)).transpose();
-            staged.push((change, new.map_err(|error| about(change, error))?));
+        for step in steps {
+            staged.push((step, self.stage(step).map_err(|error| about(step, error))?));
         }
         let is_newer = |file: Metadata| !file.is_dir() && has_changed_since(&file, read_at);
-        let mut changes = steps.iter().map(|(change, _)| change);
-        if let Some(change) = changes.find(|change| self.root.join(&change.path).symlink_metadata().is_ok_and(is_newer))
+        if let Some(step) = steps.iter().find(|step| self.root.join(&step.path).symlink_metadata().is_ok_and(is_newer))
         {
-            return Err(about(change, io::Error::other("it changed just now")));
+            return Err(about(step, io::Error::other("it changed just now")));
         }
-        staged.into_iter().try_for_each(|(change, new)| self.replace(change, new).map_err(|error| about(change, error)))
+        staged.into_iter().try_for_each(|(step, new)| self.replace(step, new).map_err(|error| about(step, error)))
     }
 
     /// Outermost first.
@@ -91,35 +102,44 @@ impl Installation<'_> {
         folder.join(format!("{}{}", self.prefix, self.done.len()))
     }
 
-    fn stage(&mut self, change: &Change, content: &[u8]) -> io::Result<PathBuf> {
-        let new = self.spare_name(&self.root.join(&change.path));
-        let mode = if change.mode == EXECUTABLE { 0o777 } else { 0o666 };
-        let file = match change.mode {
-            LINK => symlink(OsStr::from_bytes(content), &new).map(|()| None),
-            _ => File::options().write(true).create_new(true).mode(mode).open(&new).map(Some),
-        }?;
+    fn stage(&mut self, step: &Step) -> io::Result<Option<PathBuf>> {
+        let new = self.spare_name(&self.root.join(&step.path));
+        let (bytes, mode, executable) = match &step.outcome {
+            Outcome::Deleted => return Ok(None),
+            Outcome::Link(target) => {
+                symlink(OsStr::from_bytes(target), &new)?;
+                self.done.push(Done::Staged(new.clone()));
+                return Ok(Some(new));
+            }
+            Outcome::File { bytes, mode, executable } => (bytes, *mode, executable),
+        };
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&new)?;
         self.done.push(Done::Staged(new.clone()));
-        let Some(mut file) = file else { return Ok(new) };
-        if let Some(old) = self.root.join(&change.origin).symlink_metadata().ok().filter(Metadata::is_file) {
-            take_owner(&file, &old);
-            file.set_permissions(Permissions::from_mode(match old.mode() & 0o777 {
-                same if change.mode == change.old_mode || !change.was_file() => same,
-                old if change.mode == EXECUTABLE => old | (old & 0o444) >> 2,
-                old => old & !0o111,
+        let old = step.origin.as_ref().and_then(|origin| self.root.join(origin).symlink_metadata().ok());
+        if let Some(old) = old.filter(Metadata::is_file) {
+            // Only root may give a file away, and others may still keep its group.
+            let _ = fchown(&file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&file, None, Some(old.gid())));
+            let mode = old.mode() & 0o777;
+            file.set_permissions(Permissions::from_mode(match executable {
+                None => mode,
+                Some(true) => mode | (mode & 0o444) >> 2,
+                Some(false) => mode & !0o111,
             }))?;
         }
-        file.write_all(content).map(|()| new)
+        file.write_all(bytes).map(|()| Some(new))
     }
 
-    fn replace(&mut self, change: &Change, new: Option<PathBuf>) -> io::Result<()> {
-        let path = self.root.join(&change.path);
+    fn replace(&mut self, step: &Step, new: Option<PathBuf>) -> io::Result<()> {
+        let path = self.root.join(&step.path);
         let folders = self.folders_of(&path);
         if folders.iter().any(|folder| folder.is_symlink()) {
             return Err(io::Error::other("one of its folders is a link"));
         }
         match path.symlink_metadata() {
             Ok(found) if found.is_dir() => self.remove_empty_folders(&path)?,
-            Ok(_) if change.is_new() => return Err(io::Error::other("a file that git ignores is in the way")),
+            Ok(_) if step.origin.as_ref() != Some(&step.path) => {
+                return Err(io::Error::other("a file that git ignores is in the way"));
+            }
             Ok(_) => {
                 let to = self.spare_name(&path);
                 fs::rename(&path, &to)?;
@@ -151,22 +171,18 @@ impl Installation<'_> {
     }
 
     /// Removes the old files, and the folders that are then empty.
-    fn finish(self) {
+    fn finish(self, kept: &[PathBuf]) {
         let here = std::env::current_dir().unwrap_or_default();
+        let may_go = |folder: &&Path| *folder != here && !kept.iter().any(|kept| kept == folder);
         for done in &self.done {
             if let Done::SetAside { from, to } = done {
                 let _ = fs::remove_file(to);
-                let _ = self
-                    .folders_of(from)
-                    .into_iter()
-                    .rev()
-                    .take_while(|folder| *folder != here)
-                    .try_for_each(fs::remove_dir);
+                let _ = self.folders_of(from).into_iter().rev().take_while(may_go).try_for_each(fs::remove_dir);
             }
         }
     }
 
-    /// It goes on past a failure, and returns the last.
+    /// It goes on past a failure, and returns the first.
     fn undo(self) -> io::Result<()> {
         let undo = |done| match done {
             Done::Staged(path) | Done::Placed(path) if path.symlink_metadata().is_err() => Ok(()),
@@ -177,11 +193,11 @@ impl Installation<'_> {
                 fs::create_dir(&folder).and_then(|()| fs::set_permissions(folder, permissions))
             }
         };
-        self.done.into_iter().rev().map(undo).filter_map(Result::err).last().map_or(Ok(()), Err)
+        let failures: Vec<io::Error> = self.done.into_iter().rev().map(undo).filter_map(Result::err).collect();
+        failures.into_iter().next().map_or(Ok(()), Err)
     }
 }
 
-/// Only root may give a file away, and others may still keep its group.
-pub(crate) fn take_owner(file: &File, old: &Metadata) {
-    let _ = fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid())));
+pub(crate) fn has_changed_since(file: &Metadata, time: SystemTime) -> bool {
+    SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) > time
 }
