@@ -2,7 +2,7 @@
 
 import json
 
-from lab import TERRET, Cost, median_cost, new_lab, report, require
+from lab import TERRET, Cost, median_cost, median_costs, new_lab, report, require
 
 CONFIG = "[vendors.echo]\nargv = ['cat']\nstdin = '{prompt}'"
 FILES = 20_000
@@ -18,7 +18,7 @@ def batch(count: int) -> Cost:
 
 
 def main() -> None:
-    few, many = median_cost(3, lambda: batch(1000)), median_cost(3, lambda: batch(10_000))
+    few, many = median_costs(3, lambda: batch(1000), lambda: batch(10_000))
     ours = f"{many.wall:.1f} s, {many.mebibytes:.1f} MiB"
     report(
         "A batch of 10,000 trivial tasks", ours, f"1,000 tasks: {few.wall:.2f} s", f"{many.wall / few.wall:.1f}x time"

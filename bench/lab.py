@@ -115,10 +115,17 @@ def await_port(port: int) -> None:
     sys.exit(f"nothing listens on port {port}")
 
 
-def median_cost(rounds: int, once: Callable[[], Cost]) -> Cost:
-    costs = [once() for _ in range(rounds)]
+def median_costs(rounds: int, *sides: Callable[[], Cost]) -> list[Cost]:
+    """The sides take turns, so that a change in the machine's speed falls on all alike."""
     middle = statistics.median
-    return Cost(middle(c.wall for c in costs), middle(c.cpu for c in costs), middle(c.mebibytes for c in costs))
+    return [
+        Cost(middle(c.wall for c in costs), middle(c.cpu for c in costs), middle(c.mebibytes for c in costs))
+        for costs in zip(*([once() for once in sides] for _ in range(rounds)), strict=True)
+    ]
+
+
+def median_cost(rounds: int, once: Callable[[], Cost]) -> Cost:
+    return median_costs(rounds, once)[0]
 
 
 def require(condition: bool, what: str) -> None:

@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import sys
 
-from lab import PEERS, ROOT, Cost, Lab, median_cost, new_lab, report, require
+from lab import PEERS, ROOT, Cost, Lab, median_costs, new_lab, report, require
 from streams import compare, deltas, replay, sdk, text_length
 
 VENV = ROOT / "target/python/bench"
@@ -49,8 +49,8 @@ def main(profile: str = "release") -> None:
     install(profile)
     with new_lab() as lab:
         program = replay(lab, deltas(DELTAS))
-        ours = median_cost(5, lambda: read_stream(lab))
-        theirs = median_cost(3, lambda: sdk(lab, program, f"{text_length(DELTAS)} 0"))
+        expected = f"{text_length(DELTAS)} 0"
+        ours, theirs = median_costs(5, lambda: read_stream(lab), lambda: sdk(lab, program, expected))
         compare("200,000 text deltas, stored and read in Python with `async for`", ours, theirs)
         own = import_milliseconds(lab, PYTHON, "terret", 15)
         peer = import_milliseconds(lab, str(PEERS / "bin/python"), "claude_agent_sdk", 3)

@@ -1,18 +1,21 @@
 """A stand-in CLI replays the same bytes to Terret and to the vendor's own SDK."""
 
 import json
+import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lab import PEERS, ROOT, TERRET, Cost, Lab, median_cost, new_lab, report, require
+from lab import PEERS, ROOT, TERRET, Cost, Lab, median_costs, new_lab, report, require
 
 Line = dict[str, Any]
 SESSION = str(uuid.uuid4())
 WORDS = ["the ", "quick ", "brown ", "fox, ", 'says "hi"\n', "naïve ", "jumps ", "over. "]
 DELTAS_IN_MESSAGE = 1000
+ROUNDS = 7
 SDKS = {
     "Node SDK": ["node", str(ROOT / "bench/peer_sdk.mjs")],
     "Python SDK": [str(PEERS / "bin/python"), str(ROOT / "bench/peer_sdk.py")],
@@ -112,23 +115,31 @@ def compare(work: str, ours: Cost, theirs: Cost, peer: str = "Python SDK") -> No
     report(work, shown(ours), f"{peer}: {shown(theirs)}", ratio)
 
 
-def compare_with_sdks(work: str, ours: Cost, lab: Lab, program: Path, expected: str) -> None:
-    for peer in SDKS:
-        compare(work, ours, median_cost(3, partial(sdk, lab, program, expected, peer)), peer)
+def compare_with_sdks(
+    work: str, lines: Callable[[int], Iterator[Line]], count: int, terret: Callable[[Lab, int], Cost], expected: str
+) -> None:
+    def in_new_store(lab: Lab, count: int) -> Cost:
+        shutil.rmtree(lab.env["TERRET_HOME"], ignore_errors=True)
+        os.sync()
+        return terret(lab, count)
+
+    with new_lab() as lab, new_lab() as long_lab:
+        program = replay(lab, lines(count))
+        replay(long_lab, lines(10 * count))
+        sides = [partial(in_new_store, long_lab, 10 * count), partial(in_new_store, lab, count)]
+        long, ours, *peers = median_costs(
+            ROUNDS, *sides, *(partial(sdk, lab, program, expected, peer) for peer in SDKS)
+        )
+    for peer, theirs in zip(SDKS, peers, strict=True):
+        compare(work, ours, theirs, peer)
         work = "The same"
+    shown = "{0.wall:.2f} s, {0.cpu:.2f} CPU s, {0.mebibytes:.1f} MiB".format
+    ratios = f"{long.wall / ours.wall:.1f}x time, {long.cpu / ours.cpu:.1f}x CPU"
+    memory = f"{long.mebibytes / ours.mebibytes:.2f}x memory"
+    report("Ten times that stream", shown(long), f"the shorter one: {shown(ours)}", f"{ratios}, {memory}")
 
 
 def main() -> None:
-    with new_lab() as lab:
-        program = replay(lab, deltas(200_000))
-        ours = median_cost(5, lambda: terret_deltas(lab, 200_000))
-        work = "50 MB, 200,000 text deltas, stored and printed as events"
-        compare_with_sdks(work, ours, lab, program, f"{text_length(200_000)} 0")
-        replay(lab, deltas(2_000_000))
-        compare("Ten times that stream", median_cost(3, lambda: terret_deltas(lab, 2_000_000)), ours, "the shorter one")
-    with new_lab() as lab:
-        program = replay(lab, tool_calls(10_500))
-        ours = median_cost(5, lambda: terret_tools(lab, 10_500))
-        compare_with_sdks("50 MB, 10,500 tool calls with 4 KB results, stored", ours, lab, program, "0 10500")
-        replay(lab, tool_calls(105_000))
-        compare("Ten times that stream", median_cost(3, lambda: terret_tools(lab, 105_000)), ours, "the shorter one")
+    work = "50 MB, 200,000 text deltas, stored and printed as events"
+    compare_with_sdks(work, deltas, 200_000, terret_deltas, f"{text_length(200_000)} 0")
+    compare_with_sdks("50 MB, 10,500 tool calls with 4 KB results, stored", tool_calls, 10_500, terret_tools, "0 10500")
