@@ -495,6 +495,8 @@ class Changes(TypedDict):
     lines_removed: int
     # The patch has been brought into the user's tree.
     applied: bool
+    # Only from an `apply`: the files that lack some of the run's work, because the user's edits since were kept.
+    overridden: NotRequired[list[str]]
 
 
 class Verification(TypedDict):
@@ -523,6 +525,7 @@ class RunResult(TypedDict):
     usage: Usage
     # Null until the CLI ends; -1 if a signal ended it.
     exit_code: int | None
+    # When it left the queue. Until then, when it was admitted.
     started_at: str
     ended_at: str | None
     # The model that served the run, where the vendor tells; otherwise the one that was asked for.

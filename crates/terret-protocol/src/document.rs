@@ -133,5 +133,18 @@ fn explain(path: &serde_path_to_error::Path, message: &str) -> Refusal {
             return Refusal::new(field, format!("unknown {what} `{given}`")).suggest(given, known);
         }
     }
-    Refusal::new(field, message)
+    match message.rsplit_once(", expected ") {
+        Some((found, expected)) => Refusal::new(field, format!("{found}, expected {}", in_plain_words(expected))),
+        None => Refusal::new(field, message),
+    }
+}
+
+/// Serde names Rust's types.
+fn in_plain_words(expected: &str) -> &str {
+    match expected {
+        "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number that is not negative",
+        "f64" => "a number",
+        _ if expected.starts_with("struct ") || expected.starts_with("internally tagged enum ") => "a table of fields",
+        _ => expected,
+    }
 }

@@ -27,6 +27,7 @@ pub struct RunResult {
     pub usage: Usage,
     /// Null until the CLI ends; -1 if a signal ended it.
     pub exit_code: Option<i32>,
+    /// When it left the queue. Until then, when it was admitted.
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     /// The model that served the run, where the vendor tells; otherwise the one that was asked for.
@@ -238,6 +239,9 @@ pub struct Changes {
     pub lines_removed: u64,
     /// The patch has been brought into the user's tree.
     pub applied: bool,
+    /// Only from an `apply`: the files that lack some of the run's work, because the user's edits since were kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overridden: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -15,8 +15,10 @@ use crate::{Content, Definition, ToolPolicy, adapter::antigravity, mcp, profile,
 pub struct Projection {
     /// A Markdown file, and the text of Terret's block in it.
     pub instructions: (PathBuf, String),
-    /// A new instructions file hides this one, so the block must bring it in.
+    /// A new instructions file hides this one, so it must be brought in.
     pub hidden_instructions: Option<&'static str>,
+    /// Brings that in, for a vendor whose instructions cannot import a file.
+    pub importing_entry: Option<Entry>,
     /// A TOML file, and the text of Terret's block in it.
     pub toml: Option<(PathBuf, String)>,
     pub skills_dir: PathBuf,
@@ -26,6 +28,8 @@ pub struct Projection {
     pub entries: Vec<Entry>,
     /// Where Terret lists what it owns.
     pub manifest: PathBuf,
+    /// That of the vendor which reads some of the same files.
+    pub neighbours_manifest: Option<PathBuf>,
     /// What the vendor's files cannot express.
     pub notes: Vec<String>,
 }
@@ -57,10 +61,19 @@ pub fn projection(definition: &Definition, profile: &Profile) -> Result<Projecti
         _ => return Err(Refusal::new("vendor", "Terret does not know which files this vendor reads")),
     };
     let skill = |(path, content): (PathBuf, Content)| (skills.join(path), content);
+    let neighbour = match adapter {
+        "claude" => Some(".github"),
+        "copilot" => Some(".claude"),
+        "codex" => Some(".agents"),
+        "antigravity" => Some(".codex"),
+        _ => None,
+    };
+    let manifest_in = |folder: &str| Path::new(folder).join("terret-owned.json");
     let mut projection = Projection {
         instructions: (instructions.into(), profile::standing_text(profile)),
         files: profile::skill_files(profile)?.into_iter().map(skill).collect(),
-        manifest: Path::new(folder).join("terret-owned.json"),
+        manifest: manifest_in(folder),
+        neighbours_manifest: neighbour.map(manifest_in),
         skills_dir: skills.clone(),
         ..Projection::default()
     };
@@ -77,6 +90,11 @@ pub fn projection(definition: &Definition, profile: &Profile) -> Result<Projecti
         _ => projection.add_servers(".mcp.json", "mcpServers", profile, |server| Ok(mcp::claude_entry(server)))?,
     }
     projection.hidden_instructions = matches!(adapter, "claude" | "gemini").then_some("AGENTS.md");
+    if adapter == "opencode" {
+        let (file, keys) = ("opencode.json".into(), vec!["instructions".into()]);
+        projection.importing_entry = Some(Entry { file, keys, value: json!("CLAUDE.md"), in_list: true });
+        projection.hidden_instructions = Some("CLAUDE.md");
+    }
     if adapter == "claude" {
         projection.add_claude_settings(definition, profile)?;
     } else if profile.policy != Default::default()

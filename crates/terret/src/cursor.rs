@@ -164,6 +164,10 @@ impl Events {
             Scope::Own { after, progress, .. } if progress.borrow().stored_seq <= *after => {}
             Scope::Own { key, after, .. } | Scope::Other { key, after, .. } => {
                 self.batches = store.batches(*key, *after)?.into();
+                if self.batches.front().is_none_or(|batch| batch.first_seq > after.saturating_add(1)) {
+                    // It fails if the run was pruned under a slow reader.
+                    store.get(*key)?;
+                }
                 self.batches.front_mut().into_iter().for_each(|batch| batch.skip_through(*after));
                 *after = self.batches.back().map_or(*after, |batch| batch.last_seq);
             }
@@ -188,11 +192,7 @@ impl Events {
 
     fn end(&self) -> Result<Option<Batch>> {
         match &self.scope {
-            Scope::Own { key, after, progress } => {
-                if *after < progress.borrow().stored_seq {
-                    // It fails if the run was pruned under a slow reader.
-                    self.shared.store.get(*key)?;
-                }
+            Scope::Own { progress, .. } => {
                 progress.borrow().failure.clone().map_or(Ok(None), |cause| Err(Error::Io(cause)))
             }
             _ => Ok(None),

@@ -25,21 +25,12 @@ struct Secret {
 /// Whether a variable or header is a secret, going by its name.
 pub(crate) fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    let words = [
-        "KEY",
-        "APIKEY",
-        "TOKEN",
-        "SECRET",
-        "PASSWORD",
-        "PASSWD",
-        "PASS",
-        "CREDENTIALS",
-        "AUTHORIZATION",
-        "COOKIE",
-        "PAT",
-    ];
-    let is_last = name.rsplit(['_', '-']).next().is_some_and(|last| words.contains(&last));
-    is_last || ["SECRET", "PASSWORD", "API_KEY", "ACCESS_TOKEN"].iter().any(|word| name.contains(word))
+    // These also end harmless words, as in `MONKEY` and `COMPAT`.
+    let is_last = name.rsplit(['_', '-']).next().is_some_and(|last| ["KEY", "PASS", "PAT"].contains(&last));
+    let endings = ["APIKEY", "TOKEN", "PASSWD", "_PWD", "CREDENTIALS", "AUTHORIZATION", "COOKIE"];
+    is_last
+        || endings.iter().any(|ending| name.ends_with(ending))
+        || ["SECRET", "PASSWORD", "API_KEY", "ACCESS_TOKEN"].iter().any(|word| name.contains(word))
 }
 
 impl Mask {

@@ -51,7 +51,7 @@ impl Harness {
         self.look_around().await;
         let Shared { store, home, .. } = &*self.shared;
         let before = Timestamp::now().checked_sub(Duration::from_secs(pruning.older_than)).unwrap_or(Timestamp::MIN);
-        let (mut keys, mut pruned) = (Vec::new(), Pruned::default());
+        let (mut going, mut pruned) = (Vec::new(), Pruned::default());
         let (finished, live) = (store.finished_before(before)?, live_batches(home));
         for old in finished.into_iter().filter(|old| old.batch.as_ref().is_none_or(|batch| !live.contains(batch))) {
             if pruning.worktrees_only
@@ -62,16 +62,24 @@ impl Harness {
             if !pruning.unapplied && would_lose_work(home, &old, pruning) {
                 pruned.kept.push(old.id);
             } else {
-                keys.push(old.key);
-                pruned.runs.push(old.id);
+                going.push(old);
             }
         }
+        let keys: Vec<i64> = going.iter().map(|old| old.key).collect();
+        let released: HashSet<i64> = keys.iter().copied().collect();
+        let first_run = |old: &Old| old.carry.worktree.as_ref().map(|worktree| worktree.first_run.0.clone());
+        if pruning.worktrees_only {
+            let in_use = names_in_use(store, "worktree", &released)?;
+            going.retain(|old| first_run(old).is_some_and(|name| !in_use.contains(&name)));
+        }
+        pruned.runs = going.iter().map(|old| old.id.clone()).collect();
         if pruning.dry_run {
             return Ok(pruned);
         }
-        let released: HashSet<i64> = keys.iter().copied().collect();
-        let doomed = if pruning.worktrees_only {
-            copies_of(&self.shared, &released)?
+        let doomed: Vec<PathBuf> = if pruning.worktrees_only {
+            // The objects beside them stay, since a patch needs them to be merged.
+            let copies = going.iter().filter_map(first_run).map(|name| home.worktrees().join(name));
+            copies.flat_map(|folder| worktree::COPY.map(|part| folder.join(part))).collect()
         } else {
             let own_files = pruned.runs.iter().flat_map(|id| [home.session(id), home.patch(id)]);
             own_files.chain(unused_directories(&self.shared, &released)?).collect()
@@ -118,13 +126,10 @@ fn would_lose_work(home: &Home, Old { key, id, carry, is_unapplied, .. }: &Old, 
     carry.worktree.as_ref().is_some_and(is_in_the_copy_alone) || (is_kept_with_the_run && !pruning.worktrees_only)
 }
 
-/// Those that no other run shares. The objects beside them stay, since a patch needs them to be merged.
-fn copies_of(Shared { store, home, .. }: &Shared, runs: &HashSet<i64>) -> Result<Vec<PathBuf>> {
-    let (released, others): (Vec<_>, Vec<_>) =
-        store.directories_in_use("worktree")?.into_iter().partition(|(key, _)| runs.contains(key));
-    let in_use: HashSet<String> = others.into_iter().map(|(_, name)| name).collect();
-    let unused = released.into_iter().filter(|(_, name)| !in_use.contains(name));
-    Ok(unused.flat_map(|(_, name)| worktree::COPY.map(|part| home.worktrees().join(&name).join(part))).collect())
+/// The directories of this kind that a run which stays still has.
+fn names_in_use(store: &Store, kind: &str, released: &HashSet<i64>) -> Result<HashSet<String>> {
+    let staying = store.directories_in_use(kind)?.into_iter().filter(|(key, _)| !released.contains(key));
+    Ok(staying.map(|(_, name)| name).collect())
 }
 
 /// A directory is made only after its run is stored, so one that is listed first and then unused is stale.
@@ -137,12 +142,7 @@ fn unused_directories(
         [(home.rehearsals(), "rehearsed"), (home.worktrees(), "worktree"), (home.containers(), "contained")]
     {
         let present = entries(&folder).into_iter();
-        let in_use: HashSet<String> = store
-            .directories_in_use(kind)?
-            .into_iter()
-            .filter(|(key, _)| !released.contains(key))
-            .map(|(_, name)| name)
-            .collect();
+        let in_use = names_in_use(store, kind, released)?;
         unused.extend(present.filter(|(name, _)| name.starts_with("cli-") && !in_use.contains(name)));
     }
     // A process takes its lock a moment after it makes its directory.

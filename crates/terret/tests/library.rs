@@ -68,6 +68,7 @@ async fn runs_past_the_bound_wait_their_turn() {
     assert_eq!(runs[2].events().next_batch().await.unwrap().unwrap().lines().count(), 2, "a first and a last event");
     std::fs::write(home.path().join("go"), "").unwrap();
     assert!(runs[3].result().await.unwrap().completed());
+    assert!(runs[3].summary().unwrap().started_at > runs[2].summary().unwrap().ended_at.unwrap(), "waiting is no work");
 }
 
 #[tokio::test]
@@ -180,4 +181,15 @@ async fn shutting_down_cancels_all_and_takes_no_more() {
     let cancelled = RunFilter { state: Some("cancelled".into()), ..RunFilter::default() };
     assert_eq!(harness.runs(&cancelled).await.unwrap().len(), 3);
     assert!(matches!(harness.start(shell(&home, "true")).await, Err(Error::Busy(_))));
+}
+
+#[tokio::test]
+async fn a_slow_reader_of_a_pruned_run_gets_an_error_and_no_short_stream() {
+    let home = TempDir::new().unwrap();
+    let harness = open(&home);
+    let run = harness.start(shell(&home, "echo text")).await.unwrap();
+    let mut events = run.events();
+    run.result().await.unwrap();
+    assert_eq!(harness.prune(terret::Pruning::default()).await.unwrap().runs, [run.id().clone()]);
+    assert!(matches!(events.next().await, Err(Error::NotFound(_))));
 }

@@ -11,8 +11,8 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use terret::{
-    BatchHandle, BatchState, Budget, Builder, Comparison, Error, Refusal, Request, Run, RunResult, document, files,
-    limits,
+    BatchHandle, BatchState, Budget, Builder, Comparison, Error, Harness, Refusal, Request, Run, RunResult, document,
+    files, limits,
 };
 
 use super::run::{exit_status, stop_signals};
@@ -35,9 +35,9 @@ fn hide_single(flag: clap::Arg) -> clap::Arg {
 pub struct BatchArgs {
     /// One request a line, as JSON, or "-" for stdin; the flags give the defaults
     file: PathBuf,
-    /// Tasks at once
-    #[arg(short, long, value_name = "N", default_value = "4")]
-    jobs: NonZeroU32,
+    /// Tasks at once [default: 4, or the configuration's max_concurrent_runs if that is less]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroU32>,
     /// The vendor of a line that names none
     #[arg(long)]
     vendor: Option<String>,
@@ -67,15 +67,20 @@ pub struct CompareArgs {
     /// Tries for each
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroU32,
-    /// Runs at once [default: all]
+    /// Runs at once [default: 16, or the configuration's max_concurrent_runs]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroU32>,
     #[command(flatten)]
     flags: RunFlags,
 }
 
+/// `--jobs` wins over the configuration.
+fn open(builder: Builder, jobs: Option<NonZeroU32>) -> terret::Result<Harness> {
+    jobs.into_iter().fold(builder, Builder::max_concurrent_runs).open()
+}
+
 pub async fn batch(builder: Builder, args: BatchArgs) -> Outcome {
-    let harness = builder.max_concurrent_runs(args.jobs).open()?;
+    let harness = open(builder, args.jobs)?;
     let mut defaults = args.flags.for_many()?;
     defaults.vendor = args.vendor.as_deref().map_or(defaults.vendor, Into::into);
     // The same line in another directory is another task.
@@ -96,7 +101,7 @@ pub async fn batch(builder: Builder, args: BatchArgs) -> Outcome {
         max_money_micro_usd: args.total_cost,
         max_turns: None,
     };
-    let started = harness.batch_of(tasks(), name, Some(args.jobs.get()), budget).await;
+    let started = harness.batch_of(tasks(), name, args.jobs.map(NonZeroU32::get), budget).await;
     let lines: Vec<usize> = lines.into_iter().map(|(number, _)| number).collect();
     drop(text);
     let handle =
@@ -118,6 +123,9 @@ pub async fn batch(builder: Builder, args: BatchArgs) -> Outcome {
     state.stopped.iter().for_each(|cause| say(format!("stopped: {}", printable(&cause.message))));
     if (state.stopped.is_some() || state.cancelled) && !is_stdin {
         say("The same command, without --fresh, goes on where this one stopped.");
+        if state.stopped.is_some() && args.total_tokens.or(args.total_cost).is_some() {
+            say("What it has spent still counts then, so raise a total of tokens or cost that was reached.");
+        }
     }
     Ok(status_of(&state, state.completed == state.runs.len() as u64))
 }
@@ -148,7 +156,7 @@ fn read_task(file: &Path, (number, line): (usize, &str), defaults: &Value, workd
 }
 
 pub async fn compare(builder: Builder, args: CompareArgs) -> Outcome {
-    let harness = builder.open()?;
+    let harness = open(builder, args.jobs)?;
     let mut request = args.flags.for_many()?;
     match args.prompt {
         Some(prompt) if prompt != "-" => request.prompt = prompt,

@@ -45,10 +45,14 @@ pub async fn apply(harness: &Harness, name: &str) -> Result<(), Failure> {
     let _signals = super::run::stop_signals()?;
     let changes = run.apply().await?;
     changes.files.iter().try_for_each(|file| print_line(printable(&file.path)))?;
-    say(if changes.files.is_empty() {
-        "Nothing was changed: your files have all of the run's work.".into()
-    } else {
-        format!("Applied {}.", summary::size(&changes))
+    say(match (&changes.files[..], &changes.overridden[..]) {
+        ([], []) => "Nothing was changed: your files have all of the run's work.".into(),
+        ([], _) => "Nothing was changed.".into(),
+        _ => format!("Applied {}.", summary::size(&changes)),
     });
+    if !changes.overridden.is_empty() {
+        let names = printable(&changes.overridden.join(", "));
+        say(format!("Your own edits were kept in place of some of the run's work, in: {names}"));
+    }
     Ok(())
 }

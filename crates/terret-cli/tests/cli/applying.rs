@@ -146,6 +146,79 @@ fn each_turn_of_a_conversation_can_be_applied() {
     assert!(world.terret(&["apply", &third.id]).stderr.contains("edited has changed in the same place"));
 }
 
+/// The first turn, the user's edit once it is applied, and the words in `numbers` after the second turn is.
+#[test]
+fn edits_between_turns_are_kept_and_named_where_they_replace_work() {
+    let cases = [
+        ("sed -i 5s/.*/ten/ numbers", "sed -i s/ten/twenty/ numbers", "twenty", true),
+        ("sed -i 5aten numbers", "sed -i s/ten/twenty/ numbers", "twenty", true),
+        (
+            "sed -i '5s/.*/good/; 15s/.*/bad/; 25s/.*/worse/' numbers",
+            "sed -i 's/bad/15/; s/worse/25/' numbers",
+            "good",
+            true,
+        ),
+        (r"sed -i '5afix\ndebug\ndebug\ndebug' numbers", "sed -i /debug/d numbers", "fix", true),
+        (r"printf 'a\0' > numbers", r"printf 'mine\n\0' > numbers", "mine", true),
+        ("sed -i 5aone numbers", "rm numbers", "", true),
+        ("sed -i 5aone numbers", "sed -i 20amine numbers", "one mine", false),
+        ("sed -i 5aone numbers", "sed -i '/one/d; 20amine' numbers", "one mine", false),
+        ("sed -i 5s/.*/one/ numbers", "sed -i 's/one/5/; 20amine' numbers", "one mine", false),
+    ];
+    for (work, edit, words, is_named) in cases {
+        let world = busy_repository();
+        make_resumable(&world);
+        let first = in_worktree(&world, work, &[]).id;
+        world.terret(&["apply", &first]).ok();
+        world.sh(edit).ok();
+        let ran = world.terret(&["apply", &world.run(&["--resume", &first, "echo two > other"]).id]);
+        assert_eq!(ran.stderr.contains("run's work, in: numbers"), is_named, "{edit}: {ran:?}");
+        assert_eq!(world.sh("echo $(grep -as '[a-z]' numbers)").ok().trim(), words, "{edit}");
+        assert_eq!(world.read("other").unwrap(), "two\n");
+    }
+}
+
+#[test]
+fn a_file_put_back_to_any_earlier_turn_gets_the_later_ones_again() {
+    let world = busy_repository();
+    make_resumable(&world);
+    let first = in_worktree(&world, "sed -i 3,5s/.*/one/ numbers; echo one > dropped", &[]).id;
+    world.terret(&["apply", &first]).ok();
+    world.sh("git add -A").ok();
+    for script in ["sed -i '25s/.*/two/; 3s/.*/3/' numbers; rm dropped; mv old-name new-name", "echo three > new"] {
+        let run = world.run(&["--resume", &first, script]).id;
+        world.terret(&["apply", &run]).ok();
+        let applied = world.work_files();
+        world.sh("git checkout -q .; git clean -fq").ok();
+        world.terret(&["apply", &run]).ok();
+        assert!(world.work_files() == applied, "{script}");
+    }
+}
+
+#[test]
+fn what_has_moved_since_is_named() {
+    let world = busy_repository();
+    let run = in_worktree(&world, "echo 32 >> numbers", &[]).id;
+    world.sh("mv numbers elsewhere").ok();
+    assert!(world.terret(&["apply", &run]).stderr.contains("numbers is missing: it was moved"));
+    world.sh("mkdir ../gone; cp -r .git elsewhere ../gone").ok();
+    let run = in_worktree(&world, "echo x > new", &["-C", "../gone"]).id;
+    world.sh("mv ../gone ../moved").ok();
+    assert!(world.terret(&["apply", &run]).stderr.contains("| git apply"));
+}
+
+#[test]
+fn a_copy_that_a_later_turn_needs_is_not_reported_as_pruned() {
+    let world = busy_repository();
+    make_resumable(&world);
+    let first = in_worktree(&world, "true", &[]).id;
+    let later = world.spawn(&["run", "--resume", &first, "until [ -e ~/go ]; do sleep 0.01; done"]);
+    world.await_run(|run| run["status"] == "running");
+    assert_eq!(world.terret(&["prune", "--all", "--worktrees", "-o", "json"]).json()["runs"], serde_json::json!([]));
+    world.sh("touch ~/go").ok();
+    later.wait().ok();
+}
+
 fn make_resumable(world: &World) {
     world.configure(
         "[vendors.sh]\nargv = ['sh', '-s', '{args}']\nresume_args = ['{session}']\nstdin = '{prompt}; cat ~/../answer'

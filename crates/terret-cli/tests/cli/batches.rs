@@ -174,3 +174,14 @@ fn a_rehearsed_batch_claims_no_cost() {
     let ran = world.terret(&["batch", &tasks, "--vendor", "claude", "--rehearse", &script]);
     assert!(ran.stderr.trim_end().ends_with("0 not run · 190 tokens"), "{ran:?}");
 }
+
+#[test]
+fn the_configurations_bound_holds_unless_jobs_are_given() {
+    let world = busy_repository();
+    world.configure("max_concurrent_runs = 1\n[vendors.sh]\nargv = ['sh']\nstdin = '{prompt}'");
+    let alone = tasks(&world, (0..3).map(|_| "mkdir busy && sleep 0.1 && rmdir busy && echo alone".into()));
+    world.terret(&["batch", &alone, "--vendor", "sh"]).ok();
+    let meet = "mkdir -p ~/met; touch ~/met/$$; until [ $(ls ~/met | wc -l) = 2 ]; do sleep 0.01; done; echo met";
+    let both = world.terret(&["compare", "sh,sh", meet, "-j", "2", "--timeout", "1m", "-o", "json"]).json();
+    assert!(both.as_array().unwrap().iter().all(|result| result["finish_reason"] == "completed"), "{both}");
+}

@@ -193,3 +193,12 @@ fn input_beside_a_prompt_is_not_dropped_in_silence() {
     let ran = plain("cat").terret_with_stdin(&["run", "child", "the prompt"], b"a diff");
     assert!(ran.stderr.contains("stdin is not part of the prompt") && ran.stdout == "the prompt\n", "{ran:?}");
 }
+
+#[test]
+fn a_value_of_the_wrong_type_is_explained_in_plain_words() {
+    let world = World::new();
+    for (field, words) in [("project", "a table"), ("isolation", "a table"), ("idle_timeout", "a whole number")] {
+        let request = world.file("request.toml", format!("{field} = 'text'"));
+        world.terret(&["run", "claude", "Go.", "--request", &request, "--dry-run"]).refused(&[field, words]);
+    }
+}

@@ -104,7 +104,9 @@ fn every_example_in_the_guide_to_adding_a_cli_runs() {
             world.run(&[&name, "Hello."]).completed("You said: Hello.");
             continue;
         }
-        definition.rehearsal = built_ins().get(&program).unwrap().rehearsal.clone();
+        if !example.contains("rehearsal") {
+            definition.rehearsal = built_ins().get(&program).unwrap().rehearsal.clone();
+        }
         world.configure(&json!(config).to_string());
         let run =
             world.rehearse(&name, "say = 'Looking.', read = '.git/HEAD'\nsay = 'Hello.'", &[]).completed("Hello.");

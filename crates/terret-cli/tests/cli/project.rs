@@ -172,3 +172,51 @@ fn a_failed_removal_can_be_repeated_and_leaves_links_and_originals_whole() {
     project(&empty);
     assert!(world.read(".claude/skills/lab/SKILL.md").is_some());
 }
+
+#[test]
+fn comments_and_empty_parts_of_the_users_json_stay() {
+    let originals =
+        ["{\n  \"mcp\": {\n    // \"mine\": off for now\n  }\n}\n", "{\"mcp\": {}}\n", "{}", "{\n  // mine\n}\n"];
+    for original in originals {
+        let world = World::new();
+        world.put("opencode.json", original);
+        let project = |profile: &str| world.terret(&["project", "opencode", "--profile", profile]);
+        ["first", "second"].iter().for_each(|name| drop(project(&profile(&world, name, name)).ok()));
+        project(&world.file("empty.toml", "")).ok();
+        let without_spacing = |text: &str| String::from_iter(text.split_whitespace());
+        assert_eq!(without_spacing(&world.read("opencode.json").unwrap()), without_spacing(original));
+
+        project(&profile(&world, "first", "first")).ok();
+        world.sh(r#"sed -i 's|"type"|/* mine */ &|' opencode.json"#).ok();
+        project(&profile(&world, "second", "second")).refused(&["opencode.json", "comment"]);
+    }
+}
+
+#[test]
+fn what_two_vendors_read_changes_in_any_order_and_goes_with_the_last() {
+    let pairs = [("claude", "copilot", ".mcp.json"), ("codex", "antigravity", ".agents/skills/lab/SKILL.md")];
+    for (one, other, file) in pairs {
+        let world = World::new();
+        let project = |vendor, profile: &str| world.terret(&["project", vendor, "--profile", profile]).ok();
+        let first = profile(&world, "memory", "lab");
+        [one, other].iter().for_each(|vendor| drop(project(vendor, &first)));
+        world.sh(&format!("sed -i 's/Do it/Changed/; s/serve\"/Changed\"/' {first}")).ok();
+        [other, one].iter().for_each(|vendor| drop(project(vendor, &first)));
+        let empty = world.file("empty.toml", "");
+        project(one, &empty);
+        assert!(world.read(file).unwrap().contains("Changed"));
+        project(other, &empty);
+        assert!(world.work_files().is_empty());
+    }
+}
+
+#[test]
+fn a_key_after_its_block_never_moves_to_another_server() {
+    let world = World::new();
+    world.put(".codex/config.toml", "[mcp_servers.mine]\ncommand = 'x'\n");
+    let project = |profile: &str| world.terret(&["project", "codex", "--profile", profile]);
+    project(&profile(&world, "memory", "lab")).ok();
+    world.sh("echo 'enabled = false' >> .codex/config.toml").ok();
+    project(&profile(&world, "changed", "lab")).ok();
+    project(&world.file("empty.toml", "")).refused(&["config.toml", "edited"]);
+}

@@ -35,6 +35,7 @@ fn work_that_is_only_in_the_agents_git_is_named_and_kept() {
         (format!("{side}; git checkout -q -; git pack-refs --all"), "refs/heads/side"),
         (format!("{side}; git tag v1; git checkout -q -; git branch -qD side"), "refs/tags/v1"),
         (stash.to_owned(), "refs/stash"),
+        ("git worktree add -q ../side; echo x > ../side/made".to_owned(), "worktrees/side"),
     ];
     let kept = cases.map(|(script, name)| {
         let run = in_worktree(&world, &script, &[]).completed("ran");

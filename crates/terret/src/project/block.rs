@@ -34,7 +34,14 @@ pub(super) fn replace(file: &str, [open, close]: Comment, text: &str) -> Result<
                 .rev()
                 .filter(|index| *index == last || (close.is_empty() && old[*index].starts_with('[')));
             let own_end = ends.find(|index| mark_of(&old[first + 1..*index].concat()) == old[first].trim());
-            let own_end = own_end.ok_or_else(|| {
+            // In TOML, a key after the block is in the block's last table.
+            let next =
+                old[last + 1..].iter().map(|line| line.trim()).find(|line| !line.is_empty() && !line.starts_with('#'));
+            let would_move = |own_end: &usize| {
+                let is_key = close.is_empty() && *own_end == last && next.is_some_and(|line| !line.starts_with('['));
+                is_key && old[first].trim() != mark
+            };
+            let own_end = own_end.filter(|own_end| !would_move(own_end)).ok_or_else(|| {
                 Refusal::new("", "Terret's block in it has been edited").hint("move your lines out of it, or remove it")
             })?;
             let (before, after) = (old[..first].concat(), old[own_end..last].concat() + &old[last + 1..].concat());

@@ -17,10 +17,10 @@ use serde::Serialize;
 use terret_protocol::{Profile, Refusal, document};
 use terret_vendors::{
     Content,
-    project::{Projection, projection},
+    project::{Entry, Projection, projection},
 };
 
-use self::owned::Owned;
+use self::owned::{Claims, Owned, OwnedEntry};
 use crate::{
     Error, Harness, Result,
     install::{Outcome, Step, install},
@@ -82,24 +82,10 @@ impl Harness {
 
 impl Draft {
     fn plan(&mut self, projection: &Projection) -> Result<()> {
-        let manifest = self.read_text(&projection.manifest)?.map(|text| document::from_json::<Owned>(&text));
-        let before =
-            manifest.transpose().map_err(|refusal| refusal.within(projection.manifest.display()))?.unwrap_or_default();
-        let mut owned = Owned::default();
-
-        let (path, text) = &projection.instructions;
-        let outside = |old: &str| block::replace(old, block::MARKDOWN, "").unwrap_or_default();
-        let hides =
-            |name: &&str| self.root.join(name).is_file() && !self.root.join(path).is_symlink() && !text.is_empty();
-        let hidden = projection.hidden_instructions.filter(hides);
-        self.edit(path, |old| {
-            // Once it is there it stays, though the user may have added to the file since.
-            let is_there = |import: &String| old.lines().any(|line| line == import) && !outside(old).contains(import);
-            let import =
-                hidden.map(|name| format!("@{name}")).filter(|import| outside(old).is_empty() || is_there(import));
-            let import = import.map(|import| import + "\n\n").unwrap_or_default();
-            block::replace(old, block::MARKDOWN, &(import + text))
-        })?;
+        let before = self.read_manifest(&projection.manifest)?;
+        let neighbours = projection.neighbours_manifest.as_ref().map(|path| self.read_manifest(path)).transpose()?;
+        let mut claims = Claims { before, neighbours: neighbours.unwrap_or_default(), now: Owned::default() };
+        let importing_entry = self.plan_instructions(projection, &claims.before)?;
         if let Some((path, text)) = &projection.toml {
             self.edit(path, |old| {
                 let new = block::replace(old, block::TOML, text)?;
@@ -109,25 +95,49 @@ impl Draft {
             })?;
         }
         for path in &projection.json_files {
-            let earlier = Vec::from_iter(before.entries.iter().filter(|entry| entry.file == *path).cloned());
-            let wanted = Vec::from_iter(projection.entries.iter().filter(|entry| entry.file == *path).cloned());
-            self.edit(path, |old| json::update(old, &earlier, &wanted, &mut owned.entries))?;
+            let wanted = projection.entries.iter().chain(importing_entry).filter(|entry| entry.file == *path);
+            self.edit(path, |old| json::update(old, path, &Vec::from_iter(wanted), &mut claims))?;
         }
-        self.plan_skills(projection, &before, &mut owned)?;
-        let manifest = (owned != Owned::default()).then(|| serde_json::to_string_pretty(&owned)).transpose()?;
+        self.plan_skills(projection, &mut claims)?;
+        let manifest =
+            (claims.now != Owned::default()).then(|| serde_json::to_string_pretty(&claims.now)).transpose()?;
         self.files.insert(projection.manifest.clone(), manifest.map(|json| (json + "\n").into_bytes()));
         Ok(())
     }
 
-    fn plan_skills(&mut self, projection: &Projection, before: &Owned, owned: &mut Owned) -> Result<()> {
+    fn read_manifest(&self, path: &Path) -> Result<Owned> {
+        let manifest = self.read_text(path)?.map(|text| document::from_json(&text)).transpose();
+        Ok(manifest.map_err(|refusal| refusal.within(path.display()))?.unwrap_or_default())
+    }
+
+    /// Returns the entry that must bring in the instructions which the new ones hide.
+    fn plan_instructions<'a>(&mut self, projection: &'a Projection, before: &Owned) -> Result<Option<&'a Entry>> {
+        let (path, text) = &projection.instructions;
+        let old = self.read_text(path)?.unwrap_or_default();
+        let outside = block::replace(document::without_bom(&old), block::MARKDOWN, "").unwrap_or_default();
+        let hides =
+            |name: &&str| self.root.join(name).is_file() && !self.root.join(path).is_symlink() && !text.is_empty();
+        // Once it is there it stays, though the user may have added to the file since.
+        let is_there = |import: &String| match &projection.importing_entry {
+            Some(entry) => before.entries.contains(&OwnedEntry::of(entry)),
+            None => old.lines().any(|line| line == import) && !outside.contains(import),
+        };
+        let import = projection.hidden_instructions.filter(hides).map(|name| format!("@{name}"));
+        let import = import.filter(|import| outside.is_empty() || is_there(import));
+        let entry = projection.importing_entry.as_ref().filter(|_| import.is_some());
+        let import = import.filter(|_| entry.is_none()).map(|import| import + "\n\n").unwrap_or_default();
+        self.edit(path, |old| block::replace(old, block::MARKDOWN, &(import + text)))?;
+        Ok(entry)
+    }
+
+    fn plan_skills(&mut self, projection: &Projection, Claims { before, neighbours, now }: &mut Claims) -> Result<()> {
         // The manifest comes with the repository, so it is believed only about the skills' own folder.
         let is_skill = |path: &&PathBuf| {
             path.starts_with(&projection.skills_dir)
                 && path.components().all(|part| matches!(part, Component::Normal(_)))
         };
-        let is_own = |path: &Path, bytes: &[u8]| before.files.get(path) == Some(&owned::of_file(bytes));
         for path in before.files.keys().filter(is_skill) {
-            if self.read(path)?.is_some_and(|old| is_own(path, &old)) {
+            if self.read(path)?.is_some_and(|old| before.has(path, &old) && !neighbours.has(path, &old)) {
                 self.files.insert(path.clone(), None);
             }
         }
@@ -144,10 +154,10 @@ impl Draft {
                     fs::read(source).map_err(Error::at("read", source))?
                 }
             };
-            match self.read(path)?.filter(|old| !is_own(path, old)) {
+            match self.read(path)?.filter(|old| !before.has(path, old) && !neighbours.has(path, old)) {
                 Some(old) if old != bytes => return Err(not_ours(path.display()).into()),
                 Some(_) if !before.files.contains_key(path) => continue,
-                _ => owned.files.insert(path.clone(), owned::of_file(&bytes)),
+                _ => now.files.insert(path.clone(), owned::of_file(&bytes)),
             };
             self.files.insert(path.clone(), Some(bytes));
         }
@@ -223,6 +233,6 @@ impl Draft {
 }
 
 fn not_ours(what: impl ToString) -> Refusal {
-    Refusal::new(what.to_string(), "it is there already, and is not as Terret wrote it for this vendor")
+    Refusal::new(what.to_string(), "it is there already, and is not as Terret wrote it")
         .hint("rename it in the profile, or remove it here")
 }

@@ -2,7 +2,10 @@
 //!
 //! It holds digests and no values, which may be secrets. What no longer has its digest is the user's.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,11 +13,27 @@ use terret_vendors::project::Entry;
 
 use crate::harness::digest;
 
+/// What two vendors both read, either may change, and it goes when neither has it any more.
+pub(super) struct Claims {
+    pub before: Owned,
+    pub neighbours: Owned,
+    pub now: Owned,
+}
+
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Owned {
     pub files: BTreeMap<PathBuf, String>,
     pub entries: Vec<OwnedEntry>,
+    /// The user's own objects and lists that were empty before Terret wrote in them, by file and keys.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub found_empty: BTreeSet<(PathBuf, Vec<String>)>,
+}
+
+impl Owned {
+    pub fn has(&self, path: &Path, bytes: &[u8]) -> bool {
+        self.files.get(path) == Some(&of_file(bytes))
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ mod workspace;
 use std::{collections::VecDeque, net::TcpListener, sync::Arc};
 
 use terret_isolation::{Isolator, Place};
-use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError};
+use terret_protocol::{ErrorKind, EventBody, FinishReason, RunError, Timestamp};
 use terret_vendors::{Job, dialect::TurnEnd};
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc},
@@ -190,6 +190,7 @@ impl Driver {
         let request = &self.job.request;
         self.spending.start_clock(request.budget.wall_clock);
         let (vendor, model) = (request.vendor.clone(), request.model.clone());
+        self.journal.edit().started_at = Timestamp::now();
         self.journal.record(EventBody::RunStarted { vendor, model, session_id: self.job.session.clone() });
         std::mem::take(&mut self.opening).into_iter().for_each(|event| self.journal.record(event));
         self.journal.flush().await;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use terret_protocol::{Changes, RunId, RunResult};
 
 use super::{
-    BASE, COPYING, Worktree, count_changes,
+    BASE, COPYING, Worktree, count_changes, earlier,
     exact::End,
     git::{Git, write},
     ignored::Copying,
@@ -22,7 +22,7 @@ use crate::{
 
 const APPLIED: &str = "applied.json";
 
-/// The run of a worktree whose patch was applied last.
+/// A run of the worktree whose patch was applied.
 #[derive(Serialize, Deserialize)]
 struct Applied {
     run: i64,
@@ -62,13 +62,14 @@ impl Run {
 }
 
 impl Worktree {
-    fn applied(&self, home: &Home) -> Option<Applied> {
-        serde_json::from_slice(&std::fs::read(self.store(home).join(APPLIED)).ok()?).ok()
+    /// Oldest first.
+    fn applied(&self, home: &Home) -> Vec<Applied> {
+        read_json(&self.store(home).join(APPLIED)).unwrap_or_default()
     }
 
     /// A later turn has been applied, whose patch holds this run's work too.
     pub fn is_superseded(&self, home: &Home, key: i64) -> bool {
-        self.applied(home).is_some_and(|applied| applied.run > key)
+        self.applied(home).last().is_some_and(|applied| applied.run > key)
     }
 
     /// Returns what it changed.
@@ -76,36 +77,50 @@ impl Worktree {
         let (home, store) = (&shared.home, self.store(&shared.home));
         let lock_path = home.patches().join("lock");
         let _one_at_a_time = blocking(move || lock_file(&lock_path)).await?;
-        let earlier = self.applied(home).filter(|applied| applied.run <= key).map(|applied| applied.end);
-        if is_empty && earlier.is_none() {
+        let mut turns = self.applied(home);
+        turns.retain(|applied| applied.run <= key);
+        if is_empty && turns.is_empty() {
             return Ok(Changes::default());
+        }
+        if !self.root.is_dir() {
+            let (root, run) = (self.root.display(), run.short());
+            return Err(Error::Conflict(format!(
+                "{root} has gone; in its new place, run `terret diff {run} | git apply`"
+            )));
         }
         let scratch = tempfile::tempdir_in(home.patches()).map_err(Error::at("write in", &home.patches()))?;
         let users = Git::at(&shared.env, &self.root);
         users.prepare(scratch.path(), Some(store.join("objects"))).await?;
         let (git, read_at) = (users.writing_to(scratch.path()), SystemTime::now());
         let base = std::fs::read_to_string(store.join(BASE)).map_err(Error::at("read", &store.join(BASE)))?;
-        let before = merge::snapshot(&git, &self.root, &base, earlier.as_deref()).await?;
+        let trees: Vec<&str> = turns.iter().rev().map(|applied| &*applied.end).chain([&*base]).collect();
+        let (last, older) = (turns.last().map(|applied| &*applied.end), &trees[1..]);
+        let before = merge::snapshot(&git, &self.root, &base, last).await?;
         let end: End = read_json(&self.end_of(home, run))?;
         let mut patch = home.patch(run);
         // The whole patch would conflict with its own first part, and would not undo what the agent took back.
-        if let Some(earlier) = &earlier {
+        if let Some(last) = last {
             let spare = git.clone().with_index(&scratch.path().join("spare"));
             patch = scratch.path().join("rest.patch");
-            git.write_patch(&merge::ancestor(&spare, &base, earlier, &before).await?, &end.tree, &patch).await?;
+            git.write_patch(&earlier::ancestor(&spare, last, older, &before).await?, &end.tree, &patch).await?;
         }
         let is_empty = patch.metadata().is_ok_and(|file| file.len() == 0);
         let after = if is_empty { before.clone() } else { merge::merge(&git, &patch, &before).await? };
         let copied_at = *read_json::<Copying>(&store.join(COPYING))?.times.start();
-        let (steps, changes) = tokio::try_join!(
+        let (steps, mut changes) = tokio::try_join!(
             async { end.steps(&git, git.changes(&before, &after).await?, &self.root, copied_at).await },
             count_changes(&git, &before, &after),
         )?;
+        if last.is_some() {
+            changes.overridden = earlier::overridden(&git, &base, &end.tree, &after).await?;
+        }
         // Not by `git apply`, which removes every file first and undoes nothing.
         let root = self.root.clone();
         blocking(move || install(&root, steps, read_at, &[])).await?;
         if after != before || !self.is_superseded(home, key) {
-            write(&store.join(APPLIED), serde_json::to_vec(&Applied { run: key, end: end.tree })?)?;
+            turns.retain(|applied| applied.run < key);
+            turns.push(Applied { run: key, end: end.tree });
+            write(&store.join(APPLIED), serde_json::to_vec(&turns)?)?;
         }
         Ok(changes)
     }

@@ -16,6 +16,7 @@ pub(super) fn starting_points(dot_git: &Path) -> String {
 }
 
 /// The stash, and each branch or tag that ends on a commit of the agent's other than the one that is checked out.
+/// Also each further worktree, whose files may have no commit.
 pub(super) fn refs_aside(dot_git: &Path, starting_points: &str) -> Vec<String> {
     let packed = read(&dot_git.join("packed-refs"));
     let packed = packed.lines().filter_map(|line| line.split_once(' ')).map(|(id, name)| (name.into(), id.into()));
@@ -29,10 +30,10 @@ pub(super) fn refs_aside(dot_git: &Path, starting_points: &str) -> Vec<String> {
     let checked_out = refs.get(head.trim().trim_start_matches("ref: ")).unwrap_or(&head).trim();
     let known: HashSet<&str> = starting_points.split_whitespace().chain([checked_out]).collect();
     let is_work = |name: &str| ["refs/stash", "refs/heads/", "refs/tags/"].iter().any(|start| name.starts_with(start));
-    refs.iter()
-        .filter(|(name, id)| is_work(name) && !known.contains(id.as_str()))
-        .map(|(name, _)| name.clone())
-        .collect()
+    let work = refs.iter().filter(|(name, id)| is_work(name) && !known.contains(id.as_str()));
+    let linked = std::fs::read_dir(dot_git.join("worktrees")).into_iter().flatten().flatten();
+    let linked = linked.map(|entry| format!("worktrees/{}", entry.file_name().to_string_lossy()));
+    work.map(|(name, _)| name.clone()).chain(linked).collect()
 }
 
 fn read(path: &Path) -> String {

@@ -12,9 +12,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::git::{Change, EXECUTABLE, Git, LINK, PATHS_AT_ONCE, SUBMODULE, paths, write};
+use super::git::{Change, EXECUTABLE, Git, LINK, PATHS_AT_ONCE, SUBMODULE, paths};
 use crate::{
-    Error, Result,
+    Result,
     install::{Outcome, Step, has_changed_since},
 };
 
@@ -130,13 +130,8 @@ async fn merged(git: &Git, change: &Change, users: &Path) -> Result<Vec<u8>> {
     }
     let count = |ending: &str| memchr::memmem::find_iter(&own, ending).count();
     let ending = if 2 * count("\r\n") > count("\n") { "\r\n" } else { "\n" };
-    let scratch = tempfile::tempdir().map_err(Error::at("merge", users))?;
-    let [old, new] = [("old", old), ("new", new)].map(|(name, text)| {
-        let path = scratch.path().join(name);
-        write(&path, with_endings(&text, ending.as_bytes())).map(|()| path)
-    });
-    let merged = git.bytes(&[Path::new("merge-file"), "--stdout".as_ref(), users, &old?, &new?]).await;
-    merged.map_err(|_| {
+    let [old, new] = [old, new].map(|text| with_endings(&text, ending.as_bytes()));
+    super::merge::texts(git, &own, &old, &new).await?.ok_or_else(|| {
         super::merge::refusal(&format!(
             "{} has changed in the same place, in a way that git hides",
             change.path.display()

@@ -1,11 +1,8 @@
 //! Merges a patch with the user's files in a scratch index, so that a conflict touches nothing.
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::Path,
-};
+use std::path::Path;
 
-use super::git::{Git, paths};
+use super::git::{Git, paths, write};
 use crate::{Error, Result};
 
 /// The user's files as a tree, with any ignored ones that the patch from `base` to `applied` gave them.
@@ -29,36 +26,16 @@ pub(super) async fn merge(git: &Git, patch: &Path, now: &str) -> Result<String> 
     Err(conflict(&merge_says.to_string(), &by_line.map(|error| error.to_string()).unwrap_or_default()))
 }
 
-/// The tree that the user's files `now` come from, after a patch from `base` to `applied`. `git` has a spare index.
-///
-/// They may have edited a file since, or undone the patch in it. It counts as undone unless it is nearer to `applied`,
-/// since the worst that this can lead to is a conflict.
-pub(super) async fn ancestor(git: &Git, base: &str, applied: &str, now: &str) -> Result<String> {
-    let (from_base, from_applied) = (distances(git, base, now).await?, distances(git, applied, now).await?);
-    let since = git.changes(applied, now).await?;
-    let renamed: HashSet<&Path> =
-        since.iter().filter(|change| change.origin != change.path).map(|change| &*change.origin).collect();
-    let missing: HashSet<&Path> = since.iter().filter(|change| change.mode == 0).map(|change| &*change.path).collect();
-    let mut undone = Vec::new();
-    for back in git.changes(applied, base).await? {
-        let (path, name) = (&*back.path, back.path.to_string_lossy());
-        let is_kept = match missing.contains(path) {
-            true => back.mode == 0 && renamed.contains(path),
-            false => from_applied.get(&*name) < from_base.get(&*name),
-        };
-        if !is_kept {
-            undone.push(back);
-        }
+/// `own` with the change from `old` to `new`. `None` if they conflict, or are binary.
+pub(super) async fn texts(git: &Git, own: &[u8], old: &[u8], new: &[u8]) -> Result<Option<Vec<u8>>> {
+    let scratch = tempfile::tempdir().map_err(Error::at("write in", &std::env::temp_dir()))?;
+    let mut arguments = vec!["merge-file".into(), "--stdout".into()];
+    for (name, text) in [("own", own), ("old", old), ("new", new)] {
+        let path = scratch.path().join(name);
+        write(&path, text)?;
+        arguments.push(path);
     }
-    git.bytes(&["read-tree", applied]).await?;
-    git.set(&undone).await?;
-    git.text(&["write-tree"]).await
-}
-
-/// The lines that differ, for each file that does.
-async fn distances(git: &Git, from: &str, to: &str) -> Result<HashMap<String, u64>> {
-    let files = super::changes(&git.text(&["diff-tree", "-r", "--numstat", "-z", from, to]).await?).files.into_iter();
-    Ok(files.map(|file| (file.path, file.lines_added.unwrap_or(0) + file.lines_removed.unwrap_or(0))).collect())
+    Ok(git.bytes(&arguments).await.ok())
 }
 
 fn conflict(merge_says: &str, by_line: &str) -> Error {
@@ -68,8 +45,11 @@ fn conflict(merge_says: &str, by_line: &str) -> Error {
             by_line.lines().find_map(|line| line.split_once(&start)).map(|(_, line)| format!(", near line {line}"));
         format!("{file} has changed in the same place{}", line.unwrap_or_default())
     };
+    let plain = |error: &str| {
+        error.replace(": does not exist in index", " is missing: it was moved or deleted, or only the set-up made it")
+    };
     let describe =
-        |line: &str| line.strip_prefix("U ").map(place).or_else(|| Some(line.split_once("error: ")?.1.to_owned()));
+        |line: &str| line.strip_prefix("U ").map(place).or_else(|| Some(plain(line.split_once("error: ")?.1)));
     let places: Vec<String> = merge_says.lines().filter_map(describe).collect();
     let places = if places.is_empty() { merge_says.to_owned() } else { places.join("\n  ") };
     refusal(&places)

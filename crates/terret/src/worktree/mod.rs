@@ -5,6 +5,7 @@
 
 mod apply;
 mod aside;
+mod earlier;
 mod exact;
 pub(crate) mod git;
 mod history;

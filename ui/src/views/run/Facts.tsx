@@ -68,8 +68,7 @@ export function Facts({ open: { run, request, transcript }, now }: { open: OpenR
     max_turns: maxTurns,
   } = request.budget ?? {};
   // The time limit does not count the wait in the queue.
-  const began = transcript.spans[0]?.start;
-  const time = began ? elapsed(run, now) - (began - Date.parse(run.started_at)) : 0;
+  const time = run.status === "queued" ? 0 : elapsed(run, now);
   const amount = (number: number) => number > 0 && number.toLocaleString();
   return (
     <aside aria-label="Usage and details">

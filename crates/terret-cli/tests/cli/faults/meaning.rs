@@ -62,16 +62,19 @@ fn secrets_are_masked_by_the_line_in_addresses_and_after_a_resume_but_words_are_
         "stdin = '{prompt}'\nresume_args = ['{session}']\noutput = { result_ptr = '/said', session_ptr = '/id' }";
     let mut world = World::with_child(
         settings,
-        r#"echo "$DEPLOY_KEY" >&2; echo "{\"id\": \"s\", \"said\": \"$NAMED $ADDRESS postgres\"}""#,
+        r#"echo "$DEPLOY_KEY" >&2; echo "{\"id\": \"s\", \"said\": \"$NAMED $ADDRESS postgres $MYSQL_PWD $npmToken $MONKEY\"}""#,
     );
     let variables = [
         ("DEPLOY_KEY", "-----BEGIN KEY-----\nfirst-line-of-the-key\nsecond-line-of-the-key"),
         ("NAMED", "passed-by-name"),
         ("ADDRESS", "db://user:hunter2-hunter2@host/x"),
         ("POSTGRES_PASSWORD", "postgres"),
+        ("MYSQL_PWD", "of-the-database"),
+        ("npmToken", "of-the-registry"),
+        ("MONKEY", "of-the-forest"),
     ];
     world.env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
-    let expected = "[masked] db://user:[masked]@host/x postgres";
+    let expected = "[masked] db://user:[masked]@host/x postgres [masked] [masked] of-the-forest";
     let first = world.run(&["child", "Go.", "--env", "NAMED"]).completed(expected);
     world.run(&["--resume", &first.id, "Again."]).completed(expected);
     assert!(!world.store_holds("line-of-the-key"));

@@ -208,7 +208,8 @@ fn max_tokens_per_call(vendor: &str) {
 
 fn projected_files_are_read(vendor: &str) {
     let world = world_with_secret();
-    world.put("AGENTS.md", "words-of-the-repository\n");
+    // The file that the vendor falls back on, where it has one.
+    world.put(if vendor == "opencode" { "CLAUDE.md" } else { "AGENTS.md" }, "words-of-the-repository\n");
     world.terret(&["project", vendor, "--profile", &whole_profile(&world, "Remember.")]).ok();
     assert!(!world.work_files().values().any(|bytes| String::from_utf8_lossy(bytes).contains(SECRET)));
     let mut flags = vec!["--trust", "--access", "full", "--env", "LAB_SECRET"];
