@@ -162,7 +162,10 @@ fn edits_between_turns_are_kept_and_named_where_they_replace_work() {
         (r"printf 'a\0' > numbers", r"printf 'mine\n\0' > numbers", "mine", true),
         ("sed -i 5aone numbers", "rm numbers", "", true),
         ("sed -i 5aone numbers", "sed -i 20amine numbers", "one mine", false),
-        ("sed -i 5aone numbers", "sed -i '/one/d; 20amine' numbers", "one mine", false),
+        ("sed -i 5aone numbers", "sed -i '/one/d; 20aone' numbers", "one", true),
+        ("rm numbers", "echo mine > numbers", "mine", true),
+        ("chmod +x numbers", "chmod -x numbers; echo mine >> numbers", "mine", true),
+        ("mv numbers moved", "sed -i 5amine moved", "", false),
         ("sed -i 5s/.*/one/ numbers", "sed -i 's/one/5/; 20amine' numbers", "one mine", false),
     ];
     for (work, edit, words, is_named) in cases {
@@ -172,7 +175,7 @@ fn edits_between_turns_are_kept_and_named_where_they_replace_work() {
         world.terret(&["apply", &first]).ok();
         world.sh(edit).ok();
         let ran = world.terret(&["apply", &world.run(&["--resume", &first, "echo two > other"]).id]);
-        assert_eq!(ran.stderr.contains("run's work, in: numbers"), is_named, "{edit}: {ran:?}");
+        assert_eq!(ran.stderr.contains("run's work, in: "), is_named, "{edit}: {ran:?}");
         assert_eq!(world.sh("echo $(grep -as '[a-z]' numbers)").ok().trim(), words, "{edit}");
         assert_eq!(world.read("other").unwrap(), "two\n");
     }
@@ -192,6 +195,17 @@ fn a_file_put_back_to_any_earlier_turn_gets_the_later_ones_again() {
         world.sh("git checkout -q .; git clean -fq").ok();
         world.terret(&["apply", &run]).ok();
         assert!(world.work_files() == applied, "{script}");
+    }
+}
+
+#[test]
+fn a_file_put_back_with_the_users_earlier_edit_gets_the_work_again() {
+    let world = busy_repository();
+    let run = in_worktree(&world, "sed -i 5aone numbers", &[]).id;
+    world.sh("sed -i 20amine numbers; git add -A").ok();
+    for between in ["true", "git checkout -q .", "true"] {
+        world.terret(&["apply", &run]).ok();
+        assert_eq!(world.sh(&format!("grep '[a-z]' numbers; {between}")).ok(), "one\nmine\n");
     }
 }
 

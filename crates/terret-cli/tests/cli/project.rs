@@ -211,12 +211,14 @@ fn what_two_vendors_read_changes_in_any_order_and_goes_with_the_last() {
 }
 
 #[test]
-fn a_key_after_its_block_never_moves_to_another_server() {
-    let world = World::new();
-    world.put(".codex/config.toml", "[mcp_servers.mine]\ncommand = 'x'\n");
-    let project = |profile: &str| world.terret(&["project", "codex", "--profile", profile]);
-    project(&profile(&world, "memory", "lab")).ok();
-    world.sh("echo 'enabled = false' >> .codex/config.toml").ok();
-    project(&profile(&world, "changed", "lab")).ok();
-    project(&world.file("empty.toml", "")).refused(&["config.toml", "edited"]);
+fn settings_after_its_block_are_neither_orphaned_nor_given_to_another_server() {
+    for (addition, words) in [("enabled = false", "edited"), ("[mcp_servers.lab.tools.x]", "mcp_servers.lab")] {
+        let world = World::new();
+        world.put(".codex/config.toml", "[mcp_servers.mine]\ncommand = 'x'\n");
+        let project = |profile: &str| world.terret(&["project", "codex", "--profile", profile]);
+        project(&profile(&world, "memory", "lab")).ok();
+        world.sh(&format!("echo '{addition}' >> .codex/config.toml")).ok();
+        project(&profile(&world, "changed", "lab")).ok();
+        project(&world.file("empty.toml", "")).refused(&["config.toml", words]);
+    }
 }

@@ -1,6 +1,6 @@
 //! Terret's marked block in a text file. Its first mark has a digest, which shows whether anyone has edited it.
 
-use terret_protocol::Refusal;
+use terret_protocol::{Refusal, document};
 
 use crate::harness::digest;
 
@@ -8,7 +8,25 @@ use crate::harness::digest;
 type Comment = [&'static str; 2];
 
 pub(super) const MARKDOWN: Comment = ["<!-- ", " -->"];
-pub(super) const TOML: Comment = ["# ", ""];
+const TOML: Comment = ["# ", ""];
+
+/// As [`replace`], for TOML whose text is named tables within a section, such as `[servers.docs]`.
+pub(super) fn replace_tables(file: &str, text: &str) -> Result<String, Refusal> {
+    let read = document::from_toml::<toml::Table>;
+    let (old, wanted, written) = (read(file)?, read(text)?, replace(file, TOML, text)?);
+    let new = read(&written).map_err(|refusal| refusal.hint("a server of that name may be there already"))?;
+    for (section, tables) in new.iter().filter_map(|(section, tables)| Some((section, tables.as_table()?))) {
+        let find = |all: &toml::Table, name: &str| all.get(section)?.get(name).cloned();
+        // Codex adds a table of its own to a server, and refuses to start if nothing else is left of that.
+        let is_remnant = |name: &&String| find(&wanted, name).is_none() && find(&old, name) != find(&new, name);
+        if let Some(name) = tables.keys().find(is_remnant) {
+            let refusal =
+                Refusal::new(format!("{section}.{name}"), "it must go, and has settings outside Terret's block");
+            return Err(refusal.hint("remove those first"));
+        }
+    }
+    Ok(written)
+}
 
 /// Sets the block's text, in the file's own line endings. An empty text takes the block away.
 pub(super) fn replace(file: &str, [open, close]: Comment, text: &str) -> Result<String, Refusal> {

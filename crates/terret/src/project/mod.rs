@@ -87,12 +87,7 @@ impl Draft {
         let mut claims = Claims { before, neighbours: neighbours.unwrap_or_default(), now: Owned::default() };
         let importing_entry = self.plan_instructions(projection, &claims.before)?;
         if let Some((path, text)) = &projection.toml {
-            self.edit(path, |old| {
-                let new = block::replace(old, block::TOML, text)?;
-                document::from_toml::<toml::Table>(&new)
-                    .map(|_| new)
-                    .map_err(|refusal| refusal.hint("a server of that name may be there already"))
-            })?;
+            self.edit(path, |old| block::replace_tables(old, text))?;
         }
         for path in &projection.json_files {
             let wanted = projection.entries.iter().chain(importing_entry).filter(|entry| entry.file == *path);

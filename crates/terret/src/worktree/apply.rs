@@ -1,14 +1,14 @@
 //! Shows a run's patch, and brings it into the user's tree.
 
-use std::{path::PathBuf, time::SystemTime};
+use std::{collections::BTreeSet, path::PathBuf, time::SystemTime};
 
-use serde::{Deserialize, Serialize};
 use terret_protocol::{Changes, RunId, RunResult};
 
 use super::{
-    BASE, COPYING, Worktree, count_changes, earlier,
+    BASE, COPYING, Worktree, count_changes,
+    earlier::{self, Applied},
     exact::End,
-    git::{Git, write},
+    git::{Git, version, write},
     ignored::Copying,
     merge, read_json,
 };
@@ -21,14 +21,6 @@ use crate::{
 };
 
 const APPLIED: &str = "applied.json";
-
-/// A run of the worktree whose patch was applied.
-#[derive(Serialize, Deserialize)]
-struct Applied {
-    run: i64,
-    /// The tree that its patch leads to.
-    end: String,
-}
 
 impl Run {
     /// The file that holds the run's patch, in git's format. It outlives the worktree.
@@ -93,24 +85,23 @@ impl Worktree {
         users.prepare(scratch.path(), Some(store.join("objects"))).await?;
         let (git, read_at) = (users.writing_to(scratch.path()), SystemTime::now());
         let base = std::fs::read_to_string(store.join(BASE)).map_err(Error::at("read", &store.join(BASE)))?;
-        let trees: Vec<&str> = turns.iter().rev().map(|applied| &*applied.end).chain([&*base]).collect();
-        let (last, older) = (turns.last().map(|applied| &*applied.end), &trees[1..]);
+        let last = turns.last().map(|applied| &*applied.end);
         let before = merge::snapshot(&git, &self.root, &base, last).await?;
         let end: End = read_json(&self.end_of(home, run))?;
         let mut patch = home.patch(run);
         // The whole patch would conflict with its own first part, and would not undo what the agent took back.
-        if let Some(last) = last {
+        if last.is_some() {
             let spare = git.clone().with_index(&scratch.path().join("spare"));
             patch = scratch.path().join("rest.patch");
-            git.write_patch(&earlier::ancestor(&spare, last, older, &before).await?, &end.tree, &patch).await?;
+            git.write_patch(&earlier::ancestor(&spare, &base, &turns, &before).await?, &end.tree, &patch).await?;
         }
         let is_empty = patch.metadata().is_ok_and(|file| file.len() == 0);
         let after = if is_empty { before.clone() } else { merge::merge(&git, &patch, &before).await? };
         let copied_at = *read_json::<Copying>(&store.join(COPYING))?.times.start();
-        let (steps, mut changes) = tokio::try_join!(
-            async { end.steps(&git, git.changes(&before, &after).await?, &self.root, copied_at).await },
-            count_changes(&git, &before, &after),
-        )?;
+        let (made, mut changes) = tokio::try_join!(git.changes(&before, &after), count_changes(&git, &before, &after))?;
+        let mut replaced: BTreeSet<String> =
+            made.iter().map(|change| version(&change.old_id, &change.origin)).collect();
+        let steps = end.steps(&git, made, &self.root, copied_at).await?;
         if last.is_some() {
             changes.overridden = earlier::overridden(&git, &base, &end.tree, &after).await?;
         }
@@ -118,8 +109,8 @@ impl Worktree {
         let root = self.root.clone();
         blocking(move || install(&root, steps, read_at, &[])).await?;
         if after != before || !self.is_superseded(home, key) {
-            turns.retain(|applied| applied.run < key);
-            turns.push(Applied { run: key, end: end.tree });
+            replaced.extend(turns.pop_if(|applied| applied.run == key).into_iter().flat_map(|again| again.replaced));
+            turns.push(Applied { run: key, end: end.tree, replaced });
             write(&store.join(APPLIED), serde_json::to_vec(&turns)?)?;
         }
         Ok(changes)

@@ -12,7 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::git::{Change, EXECUTABLE, Git, LINK, PATHS_AT_ONCE, SUBMODULE, paths};
+use super::git::{Change, EXECUTABLE, Git, LINK, PATHS_AT_ONCE, SUBMODULE, paths, version};
 use crate::{
     Result,
     install::{Outcome, Step, has_changed_since},
@@ -78,7 +78,7 @@ impl End {
 }
 
 fn key(change: &Change) -> String {
-    format!("{} {}", change.id, change.path.display())
+    version(&change.id, &change.path)
 }
 
 /// Gives each file of a checkout that git has converted its original's bytes. Returns their paths.

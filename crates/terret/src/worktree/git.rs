@@ -64,6 +64,11 @@ impl Change {
     }
 }
 
+/// Names a blob at a path.
+pub(super) fn version(id: &str, path: &Path) -> String {
+    format!("{id} {}", path.display())
+}
+
 fn is_file(mode: u32) -> bool {
     mode & !0o777 == 0o100000
 }
