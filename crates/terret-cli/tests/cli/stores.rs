@@ -85,6 +85,11 @@ fn goes_on(world: &World) {
     );
     assert_eq!(world.run(&["--resume", named("rehearsed"), "text"]).result["rehearsed"], true);
 
+    for vendor in ["claude", "codex"] {
+        world.terret(&["project", vendor, "-C", "../projected", "--profile", &world.file("empty.toml", "")]).ok();
+    }
+    assert_eq!(world.sh("ls -A ../projected").ok(), ".mcp.json\n");
+
     world.terret(&["prune", "--all", "--unapplied"]).ok();
     let left = world.sh("cd ../state; find worktrees rehearsals containers sessions -mindepth 1").ok();
     assert!(runs().is_empty() && left.is_empty(), "{left}");
