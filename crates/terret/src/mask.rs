@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use memchr::memmem::Finder;
 use serde_json::Value;
-use terret_protocol::{EventBody, limits};
+use terret_protocol::{Changes, EventBody, limits};
 
 pub(crate) const MASK: &str = "[masked]";
 /// Text that only begins like a secret is held back from this length on. Less gives nothing away.
@@ -109,6 +109,13 @@ impl Mask {
         };
         texts.into_iter().flatten().for_each(|text| self.text(text));
         value.into_iter().for_each(|value| self.value(value));
+    }
+
+    /// A slip in a shell command can name a file after a secret.
+    pub fn changes(&self, changes: &mut Changes) {
+        for file in &mut changes.files {
+            file.renamed_from.iter_mut().chain([&mut file.path]).for_each(|path| self.text(path));
+        }
     }
 
     /// The length of the longest end of `text` that a secret begins with.

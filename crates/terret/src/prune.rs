@@ -18,7 +18,7 @@ use crate::{
     home::{Home, remove},
     owner,
     store::{Old, Store, delete_runs, delete_some_events},
-    worktree::{self, Worktree},
+    worktree,
 };
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
@@ -59,7 +59,7 @@ impl Harness {
             {
                 continue;
             }
-            if !pruning.unapplied && would_lose_work(home, &old, pruning) {
+            if !pruning.unapplied && would_lose_work(&self.shared, &old, pruning).await {
                 pruned.kept.push(old.id);
             } else {
                 going.push(old);
@@ -113,17 +113,19 @@ fn live_batches(home: &Home) -> HashSet<String> {
     marks.filter_map(|(mark, _)| Some(mark.split_once('.')?.0.to_owned())).collect()
 }
 
-fn would_lose_work(home: &Home, Old { key, id, carry, is_unapplied, .. }: &Old, pruning: Pruning) -> bool {
-    let contained = carry.contained.as_ref();
-    // Where no patch could be taken, the worktree is all that there is of the work.
-    let is_in_the_copy_alone = |worktree: &Worktree| {
-        worktree.tree(home).exists()
-            && (is_unapplied.is_none() || worktree.note_on_work_aside(home, contained).is_some())
-    };
+async fn would_lose_work(shared: &Shared, Old { key, id, carry, is_unapplied, .. }: &Old, pruning: Pruning) -> bool {
+    let (home, contained) = (&shared.home, carry.contained.as_ref());
     let is_superseded = carry.worktree.as_ref().is_some_and(|worktree| worktree.is_superseded(home, *key));
     let is_kept_with_the_run = (*is_unapplied == Some(true) && !is_superseded)
         || contained.is_some_and(|contained| contained.holds_stranded_work(home, id));
-    carry.worktree.as_ref().is_some_and(is_in_the_copy_alone) || (is_kept_with_the_run && !pruning.worktrees_only)
+    if is_kept_with_the_run && !pruning.worktrees_only {
+        return true;
+    }
+    let Some(worktree) = carry.worktree.as_ref().filter(|worktree| worktree.tree(home).exists()) else { return false };
+    // Where no patch could be taken, the worktree is all that there is of the work.
+    is_unapplied.is_none()
+        || worktree.note_on_work_aside(home, contained).is_some()
+        || worktree.is_edited_since_its_patch(shared).await
 }
 
 /// The directories of this kind that a run which stays still has.

@@ -10,6 +10,7 @@ use crate::{
     enclosure::{Enclosure, site_of_stored},
     harness::Shared,
     home::{lock_folder, remove},
+    mask::Mask,
     owner, session,
     store::{Entry, Stored, Summary, amend_result, batches_of},
     tally::Tally,
@@ -51,7 +52,7 @@ async fn close_orphan(shared: &Shared, key: i64, dead: &str) -> Result<()> {
     }
     let mut notes = vec!["the Terret process that owned the run died".to_owned()];
     notes.extend(clean_up(shared, &run).await?);
-    notes.extend(keep_patch(shared, &run).await?);
+    notes.extend(keep_patch(shared, &run, &Mask::default()).await?);
     let error = RunError::new(ErrorKind::Interrupted, notes.join(". "));
     shared
         .store
@@ -108,9 +109,9 @@ pub(crate) fn close(connection: &Connection, key: i64, reason: FinishReason, err
 }
 
 /// Keeps the work of a run that has no task to do so. Returns what the user should know.
-pub(crate) async fn keep_patch(shared: &Shared, run: &Stored) -> Result<Option<String>> {
+pub(crate) async fn keep_patch(shared: &Shared, run: &Stored, mask: &Mask) -> Result<Option<String>> {
     let Some(worktree) = &run.carry.worktree else { return Ok(None) };
-    let (key, changes) = match worktree.capture(shared, &run.result.run_id, run.carry.contained.as_ref()).await {
+    let (key, changes) = match worktree.capture(shared, &run.result.run_id, run.carry.contained.as_ref(), mask).await {
         Ok(changes) => (run.key, changes),
         Err(error) => return Ok(Some(format!("No patch could be taken: {error}"))),
     };

@@ -52,6 +52,21 @@ fn work_that_is_only_in_the_agents_git_is_named_and_kept() {
 }
 
 #[test]
+fn work_done_by_hand_in_the_copy_is_kept() {
+    let world = busy_repository();
+    let then = |script: &str| {
+        let run = in_worktree(&world, "true", &[]).completed("ran");
+        world.sh(&format!("cd {}/state/worktrees/{}/tree/* && {script}", world.root.display(), run.id)).ok();
+        run.id
+    };
+    let kept = ["echo mine >> numbers", "echo mine > sub/new", "git init -q nested; echo mine > nested/file"].map(then);
+    let going = ["touch numbers", "rm numbers", "echo ignored > build"].map(then);
+    for flag in ["--dry-run", "--worktrees"] {
+        assert_eq!(world.terret(&["prune", "--all", "-o", "json", flag]).json(), json!({"runs": going, "kept": kept}));
+    }
+}
+
+#[test]
 fn folders_that_cannot_be_written_are_removed() {
     let world = busy_repository();
     in_worktree(

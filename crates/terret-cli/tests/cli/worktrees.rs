@@ -241,3 +241,15 @@ fn a_kill_during_the_set_up_leaves_an_empty_patch() {
     running.signal(rustix::process::Signal::KILL);
     assert_eq!(world.terret(&["diff", &world.await_run(|run| run["status"] == "finished")]).ok(), "");
 }
+
+#[test]
+fn a_secret_in_a_files_name_is_masked_in_the_result() {
+    let mut world = busy_repository();
+    world.env.insert("DEPLOY_TOKEN".into(), "tok-0123456789".into());
+    world.put("was-tok-0123456789", "old\n");
+    let run = in_worktree(&world, "echo x > $DEPLOY_TOKEN; mv was-$DEPLOY_TOKEN zed", &[]).completed("ran");
+    assert_eq!(paths(&run), ["[masked]", "zed"]);
+    assert_eq!(run.result["changes"]["files"][1]["renamed_from"], "was-[masked]");
+    world.terret(&["apply", &run.id]).ok();
+    assert_eq!(world.read("tok-0123456789").unwrap(), "x\n");
+}

@@ -49,7 +49,8 @@ impl Driver {
     /// An agent's work is kept however the run ends.
     pub(super) async fn keep_patch(&mut self) -> Result<(), Stop> {
         let Some(worktree) = self.journal.carry.worktree.clone() else { return Ok(()) };
-        match worktree.capture(&self.shared, &self.job.run_id, self.journal.carry.contained.as_ref()).await {
+        let contained = self.journal.carry.contained.as_ref();
+        match worktree.capture(&self.shared, &self.job.run_id, contained, &self.journal.mask).await {
             Ok(changes) => self.journal.edit().changes = changes,
             Err(error) => {
                 let message = format!(

@@ -133,7 +133,7 @@ impl Session {
     pub(super) async fn close(&self, failure: Option<RunError>) -> Result<()> {
         let mut notes = recovery::clean_up(&self.shared, &self.shared.store.get(self.key)?).await?;
         self.read_on().await?;
-        notes.extend(recovery::keep_patch(&self.shared, &self.shared.store.get(self.key)?).await?);
+        notes.extend(recovery::keep_patch(&self.shared, &self.shared.store.get(self.key)?, &self.mask()).await?);
         crate::lock(&self.shared.scripted_models).remove(&self.id);
         let mut stored = self.shared.store.get(self.key)?;
         if !self.pane_file("prompted").exists() && !stored.result.title.is_empty() {

@@ -23,7 +23,7 @@ use terret_protocol::{Changes, FileChange, Refusal, RunId};
 pub(crate) use self::history::copy_history;
 use self::{
     exact::{End, undo_conversions},
-    git::{Git, SUBMODULE, copy_index, write},
+    git::{Git, SUBMODULE, copy_index, paths, write},
     ignored::{Copying, Ignored},
 };
 use crate::{
@@ -31,6 +31,7 @@ use crate::{
     enclosure::Contained,
     harness::Shared,
     home::{Home, create_private_dir, remove},
+    mask::Mask,
 };
 
 /// Holds the id of the tree that patches start from. Until it exists, the worktree is not whole.
@@ -173,6 +174,7 @@ impl Worktree {
         shared: &Shared,
         run: &RunId,
         contained: Option<&Contained>,
+        mask: &Mask,
     ) -> Result<Option<Changes>> {
         let (git, store) = (self.in_tree(shared), self.store(&shared.home));
         // A Terret that was killed may have left either.
@@ -184,12 +186,13 @@ impl Worktree {
         let now = self.snapshot(shared, &git, &base, contained).await?;
         create_private_dir(&shared.home.patches())?;
         let patch = shared.home.patch(run);
-        let (end, (), changes) = tokio::try_join!(
+        let (end, (), mut changes) = tokio::try_join!(
             End::record(&git, &base, now.clone()),
             git.write_patch(&base, &now, &patch),
             count_changes(&git, &base, &now),
         )?;
         write(&self.end_of(&shared.home, run), serde_json::to_vec(&end)?)?;
+        mask.changes(&mut changes);
         Ok(Some(changes))
     }
 
@@ -203,6 +206,13 @@ impl Worktree {
                 dot_git.display()
             )
         })
+    }
+
+    /// People finish an agent's work by hand, in the copy. Once their repository has gone, git cannot tell.
+    pub async fn is_edited_since_its_patch(&self, shared: &Shared) -> bool {
+        let (git, tree) = (self.in_tree(shared), self.tree(&shared.home));
+        let listed = git.bytes(&["ls-files", "-z", "--modified", "--others", "--exclude-standard"]).await;
+        paths(&listed.unwrap_or_default()).any(|path| tree.join(path).symlink_metadata().is_ok())
     }
 
     /// Records all that counts as work, and returns the tree's id.
