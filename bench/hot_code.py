@@ -99,8 +99,6 @@ def main() -> None:
         found = tuple(prefixes(weights, hot))
         left = {name: size for name, size in left.items() if not name.startswith(found)}
         starts += found
-    # A hash picks one instance of a generic function, and differs with the compiler. These then take them all.
-    starts += [re.sub("(?<=17h)[0-9a-f]+E?$", "", start) for start in starts]
     body = "\n".join(f'*(".text.{start}*")' for start in dict.fromkeys(starts))
     heading = "/* Written by bench/hot_code.py. A pattern that matches nothing any more does no harm. */"
     SCRIPT.write_text(f"{heading}\nSECTIONS {{ .text.hot : {{\n{body}\n}} }} INSERT BEFORE .text;\n")

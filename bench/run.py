@@ -12,8 +12,8 @@ BENCHMARKS = [
     *["soak", "dialects", "features", "web"],
 ]
 OWN_HEADINGS = ["dialects", "features", "web"]
-NODE_SDK = "@anthropic-ai/claude-agent-sdk@0.3.358"
-PYTHON_PACKAGES = ["claude-agent-sdk==0.2.205", "websocket-client==1.9.2"]
+NODE_SDK = "@anthropic-ai/claude-agent-sdk@0.3.362"
+PYTHON_PACKAGES = ["claude-agent-sdk==0.2.207", "websocket-client==1.9.2"]
 ATOMR = "atomr-agents-coding-cli-harness-web@0.21.0"
 TTYD = "ttyd=1.7.7"
 

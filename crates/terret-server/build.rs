@@ -59,7 +59,7 @@ fn files(root: &Path, path: &Path) -> Fallible<Vec<PathBuf>> {
 
 fn npm(directory: &Path, arguments: &[&str]) -> Fallible<()> {
     let status = Command::new("npm").args(arguments).current_dir(directory).stdout(std::io::stderr()).status();
-    match status.map_err(|error| format!("it needs Node.js 20.19 or later, with npm on PATH: {error}"))? {
+    match status.map_err(|error| format!("it needs Node.js 26 or later, with npm on PATH: {error}"))? {
         status if status.success() => Ok(()),
         status => Err(format!("`npm {}` failed in {} ({status})", arguments.join(" "), directory.display()).into()),
     }

@@ -239,7 +239,7 @@ impl RunFlags {
         }
         match &self.directory {
             Some(directory) => request.workdir.clone_from(directory),
-            None if request.workdir.as_os_str().is_empty() && request.resume.is_none() => request.workdir = ".".into(),
+            None if request.workdir.is_empty() && request.resume.is_none() => request.workdir = ".".into(),
             None => {}
         }
         let variable = |entry: &String| match entry.split_once('=') {

@@ -8,7 +8,7 @@ use crate::{Refusal, limits};
 
 /// Editors on Windows put a byte-order mark at the start of a UTF-8 file.
 pub fn without_bom(text: &str) -> &str {
-    text.strip_prefix('\u{feff}').unwrap_or(text)
+    text.trim_prefix('\u{feff}')
 }
 
 pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, Refusal> {
@@ -22,7 +22,7 @@ pub fn from_json_of_any_size<T: DeserializeOwned>(text: &str) -> Result<T, Refus
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         let place = format!(" at line {} column {}", error.inner().line(), error.inner().column());
         let message = error.inner().to_string();
-        let mut refusal = explain(error.path(), message.strip_suffix(&place).unwrap_or(&message));
+        let mut refusal = explain(error.path(), message.trim_suffix(&place));
         refusal.message += &place;
         refusal
     })?;

@@ -13,6 +13,7 @@ pub struct Event {
     pub run_id: RunId,
     /// 1, 2, 3, ... within the run.
     pub seq: u64,
+    #[schemars(with = "crate::TimestampSchema")]
     pub at: Timestamp,
 }
 
@@ -70,6 +71,7 @@ pub enum EventBody {
         tool_kind: ToolKind,
         input: Value,
         /// When it is denied for want of an answer.
+        #[schemars(with = "crate::TimestampSchema")]
         deadline: Timestamp,
     },
     ApprovalResolved {

@@ -26,6 +26,11 @@ pub use result::{
     Verification,
 };
 
+/// For `#[schemars(with)]`: schemars describes only the timestamps of jiff 0.2.
+#[derive(schemars::JsonSchema)]
+#[schemars(inline, description = "", extend("format" = "date-time"))]
+pub struct TimestampSchema(pub String);
+
 /// For `skip_serializing_if`: stored requests and printed definitions show only what was set.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -28,7 +28,9 @@ pub struct RunResult {
     /// Null until the CLI ends; -1 if a signal ended it.
     pub exit_code: Option<i32>,
     /// When it left the queue. Until then, when it was admitted.
+    #[schemars(with = "crate::TimestampSchema")]
     pub started_at: Timestamp,
+    #[schemars(with = "Option<crate::TimestampSchema>")]
     pub ended_at: Option<Timestamp>,
     /// The model that served the run, where the vendor tells; otherwise the one that was asked for.
     pub model: Option<String>,
@@ -220,7 +222,9 @@ pub struct ToolCall {
     pub input: Value,
     pub output: Value,
     pub error: Option<String>,
+    #[schemars(with = "crate::TimestampSchema")]
     pub started_at: Timestamp,
+    #[schemars(with = "Option<crate::TimestampSchema>")]
     pub finished_at: Option<Timestamp>,
 }
 

@@ -210,7 +210,7 @@ pub async fn gone(cancellations: &mut watch::Receiver<()>) {
 /// atomr's clients expect a missing key to be a `ValueError`, like any other fault of shape.
 fn decode_request(text: &str) -> PyResult<Request> {
     let request: Request = decode(text)?;
-    let keys = [("vendor", request.vendor.as_str().is_empty()), ("workdir", request.workdir.as_os_str().is_empty())];
+    let keys = [("vendor", request.vendor.as_str().is_empty()), ("workdir", request.workdir.is_empty())];
     match keys.into_iter().find(|(_, is_missing)| *is_missing && request.resume.is_none()) {
         Some((key, _)) => Err(PyValueError::new_err(format!("{key}: it is required, unless the request has `resume`"))),
         None => Ok(request),

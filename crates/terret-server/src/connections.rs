@@ -1,6 +1,6 @@
 //! Accepts connections, counts them, and closes them.
 
-use std::{convert::Infallible, net::IpAddr, pin::pin, sync::Arc, time::Duration};
+use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::{Router, http::StatusCode, response::IntoResponse, serve::Listener};
 use hyper::{
@@ -99,7 +99,7 @@ async fn serve(app: Arc<App>, router: Router, socket: TcpStream, place: OwnedSem
 async fn turn_away(socket: TcpStream) {
     let service = service_fn(|_| async {
         let message = format!("{} connections are already open, which is the limit", limits::CONNECTIONS);
-        Ok::<_, Infallible>(Problem::new(StatusCode::SERVICE_UNAVAILABLE, message).into_response())
+        Ok::<_, !>(Problem::new(StatusCode::SERVICE_UNAVAILABLE, message).into_response())
     });
     let exchange = http().keep_alive(false).serve_connection(TokioIo::new(socket), service);
     let _ = tokio::time::timeout(REFUSAL_DEADLINE, exchange).await;

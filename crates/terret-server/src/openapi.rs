@@ -90,7 +90,7 @@ fn operation(route: &Route, schemas: &mut Schemas) -> Value {
 }
 
 fn parameters(route: &Route, generator: &mut SchemaGenerator) -> Vec<Value> {
-    let in_path = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+    let in_path = route.path.split('/').filter_map(|segment| segment.strip_circumfix('{', '}'));
     let in_path = in_path.map(
         |name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "minLength": 1 } }),
     );

@@ -1,4 +1,4 @@
-ARG BASE=node:22-bookworm-slim
+ARG BASE=node:26-slim
 FROM ${BASE}
 USER root
 # Git for the agent, and tmux for terminal sessions. A base without apt must bring them.

@@ -133,7 +133,7 @@ impl SseEvent {
             (Some(StreamMode::SseEvents), Frame::Whole(line)) => match bare(line) {
                 [] => self.dispatch(each),
                 [b'd', b'a', b't', b'a', b':', data @ ..] => {
-                    let data = data.strip_prefix(b" ").unwrap_or(data);
+                    let data = data.trim_prefix(b" ");
                     self.too_long |= self.data.len() + data.len() > limit;
                     if !self.too_long {
                         self.data.extend_from_slice(data);
@@ -160,7 +160,5 @@ impl SseEvent {
 
 /// A line without its ending, or the byte-order mark that some programs begin with.
 fn bare(line: &[u8]) -> &[u8] {
-    let line = line.strip_suffix(b"\n").unwrap_or(line);
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
-    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
+    line.trim_suffix(b"\n").trim_suffix(b"\r").trim_prefix("\u{feff}".as_bytes())
 }

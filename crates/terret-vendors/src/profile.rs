@@ -3,7 +3,6 @@
 use std::{
     cmp::Reverse,
     collections::BTreeSet,
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -115,7 +114,7 @@ pub(crate) fn skill_files(profile: &Profile) -> Result<Vec<(PathBuf, Content)>, 
             if entry.file_type().is_file() && inside != Path::new("SKILL.md") {
                 files.push((folder.join(inside), Content::Copy(entry.path().to_owned())));
             }
-            bytes += entry.metadata().ok().filter(fs::Metadata::is_file).map_or(0, |file| file.len());
+            bytes += entry.metadata().ok().filter(walkdir::Metadata::is_file).map_or(0, |file| file.len());
             check_skills_size("project.skill_dirs", files.len(), bytes)?;
         }
     }

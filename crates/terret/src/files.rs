@@ -31,7 +31,7 @@ pub fn profile(path: &Path) -> Result<Profile, Refusal> {
 /// A request in TOML or JSON. Its relative paths start from the file's own folder.
 pub fn request(path: &Path) -> Result<Request, Refusal> {
     let mut request: Request = decode(path)?;
-    let workdir = Some(&mut request.workdir).filter(|dir| !dir.as_os_str().is_empty());
+    let workdir = Some(&mut request.workdir).filter(|dir| !dir.is_empty());
     let mounts =
         if let Some(Isolation::Docker(docker)) = &mut request.isolation { &mut docker.mounts[..] } else { &mut [] };
     let mounted = mounts.iter_mut().map(|mount| &mut mount.host_path);

@@ -167,6 +167,11 @@ pub(crate) fn open_regular_file(path: &Path) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidData.into()) }
 }
 
+/// For a tree that an agent made. With a descriptor for each level, a deep one could hide what lies below.
+pub(crate) fn walk(root: impl AsRef<Path>) -> walkdir::WalkDir {
+    walkdir::WalkDir::new(root).max_open(8)
+}
+
 /// Binds or connects. A socket's address holds about 100 bytes, so on Linux a long path goes by its open directory.
 pub(crate) fn at_socket<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match (path.parent(), path.file_name()) {

@@ -163,7 +163,7 @@ impl Installation<'_> {
             .flatten()
             .filter(|entry| entry.file_type().is_dir())
         {
-            let permissions = entry.metadata()?.permissions();
+            let permissions = entry.path().symlink_metadata()?.permissions();
             fs::remove_dir(entry.path())?;
             self.done.push(Done::RemovedFolder(entry.into_path(), permissions));
         }

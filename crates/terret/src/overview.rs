@@ -16,6 +16,7 @@ pub struct BatchSummary {
     pub is_comparison: bool,
     /// Of its first run.
     pub title: String,
+    #[schemars(with = "terret_protocol::TimestampSchema")]
     pub started_at: Timestamp,
     pub tasks: u64,
     /// A task has none until it starts, and one for each try.

@@ -82,7 +82,7 @@ impl Keyboard {
                     text += &more;
                 }
                 if text.lines().all(|line| line.len() as u64 <= limits::TYPED_LINE_BYTES) {
-                    return Some(text.trim().to_owned()).filter(|_| !text.is_empty());
+                    return (!text.is_empty()).then(|| text.trim().to_owned());
                 }
                 say("The terminal has cut a line of that, so it was not sent. `terret send RUN -` takes longer ones.");
                 return Some(String::new());

@@ -43,7 +43,7 @@ pub fn print_answer(text: &str) -> io::Result<()> {
     match text {
         "" => Ok(()),
         _ if io::IsTerminal::is_terminal(&stdout()) => print_line(printable(text.trim_end())),
-        _ => print_line(text.strip_suffix('\n').unwrap_or(text)),
+        _ => print_line(text.trim_suffix('\n')),
     }
 }
 

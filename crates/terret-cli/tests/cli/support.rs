@@ -116,14 +116,13 @@ impl World {
         self.spawn(arguments).wait()
     }
 
-    /// Root would write wherever it likes.
+    /// What goes before a command. Root would write wherever it likes.
+    pub fn without_privilege() -> &'static str {
+        if rustix::process::geteuid().is_root() { "setpriv --bounding-set=-dac_override,-dac_read_search" } else { "" }
+    }
+
     pub fn terret_without_privilege(&self, arguments: &str) -> Ran {
-        let lowered = if rustix::process::geteuid().is_root() {
-            "setpriv --bounding-set=-dac_override,-dac_read_search"
-        } else {
-            ""
-        };
-        self.sh(&format!("{lowered} terret {arguments}"))
+        self.sh(&format!("{} terret {arguments}", Self::without_privilege()))
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Background {

@@ -186,6 +186,6 @@ mod table {
     }
 
     fn ps(arguments: &[&str]) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(&Command::new("/bin/ps").args(arguments).output()?.stdout).into_owned())
+        Ok(String::from_utf8_lossy_owned(Command::new("/bin/ps").args(arguments).output()?.stdout))
     }
 }

@@ -1,5 +1,6 @@
 //! Server-sent events. A stream is a cursor that moves only as its client reads, so nothing piles up or is lost.
 
+use core::fmt::NumBuffer;
 use std::sync::Arc;
 
 use axum::{
@@ -135,12 +136,12 @@ fn frames(batch: &Batch, ids: Ids) -> Vec<u8> {
         Ids::InRun => "\nid: ".to_owned(),
         Ids::InStore => format!("\nid: {}-", batch.position),
     };
-    let mut digits = itoa::Buffer::new();
-    let framing = FRAME_START.len() + id_start.len() + digits.format(batch.last_seq).len() + 1;
+    let mut digits = NumBuffer::new();
+    let framing = FRAME_START.len() + id_start.len() + batch.last_seq.format_into(&mut digits).len() + 1;
     let count = (batch.last_seq + 1).saturating_sub(batch.first_seq) as usize;
     let mut frames = Vec::with_capacity(batch.ndjson.len() + count * framing);
     for (json, seq) in batch.lines().zip(batch.first_seq..) {
-        for part in [FRAME_START, json, id_start.as_bytes(), digits.format(seq).as_bytes(), b"\n\n"] {
+        for part in [FRAME_START, json, id_start.as_bytes(), seq.format_into(&mut digits).as_bytes(), b"\n\n"] {
             frames.extend_from_slice(part);
         }
     }

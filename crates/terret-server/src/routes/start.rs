@@ -60,8 +60,7 @@ async fn plan(State(app): AppState, Body(request): Body<Request>) -> Reply<Json<
 
 /// A missing field is a 422. Decoding cannot tell that these two are missing, since a resume may inherit them.
 pub fn explainer(request: &Request) -> impl FnOnce(Error) -> Problem + use<> {
-    let left_out =
-        [("vendor", request.vendor.as_str().is_empty()), ("workdir", request.workdir.as_os_str().is_empty())];
+    let left_out = [("vendor", request.vendor.as_str().is_empty()), ("workdir", request.workdir.is_empty())];
     move |error| match error {
         Error::Refused(refusal) if left_out.contains(&(&refusal.field, true)) => {
             Problem::refusal(StatusCode::UNPROCESSABLE_ENTITY, refusal)

@@ -113,7 +113,7 @@ impl Antigravity {
         }
         // The CLI adds a newline to each reply.
         self.held_newline = text.ends_with('\n');
-        out.text(text.strip_suffix('\n').unwrap_or(text));
+        out.text(text.trim_suffix('\n'));
     }
 
     fn tool(&mut self, step: &Value, is_active: bool, out: &mut Output) {

@@ -165,7 +165,7 @@ impl Dialect for Plain {
             .filter(|line| !line.trim().is_empty())
             .for_each(|line| out.note(format!("parse error: {line}")));
         let end = match self.last_frame.take().or(found.map(|(document, _)| document)) {
-            Some(document) => self.conclude(document, Some(printed).filter(|_| !self.framed), out),
+            Some(document) => self.conclude(document, (!self.framed).then_some(printed), out),
             None if is_silent => TurnEnd::failed(ErrorKind::Crashed, "the CLI exited with status 0 but gave no answer"),
             None => {
                 self.pass_on(&held, out);

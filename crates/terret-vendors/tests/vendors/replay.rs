@@ -270,7 +270,7 @@ impl Player {
         match channel {
             "err" => self.dialect.stderr(text, &mut self.out),
             "feed" => self.dialect.receive(Delivery::Feed(text.as_bytes()), &mut self.out),
-            "file" => self.file.extend(text.bytes().chain([b'\n'])),
+            "file" => self.file.extend(text.bytes().chain(*b"\n")),
             "exit" => self.dialect.exited(text.parse().unwrap(), &mut self.out),
             "in" | "resume" => {}
             _ => panic!("unknown channel `{channel}`"),

@@ -52,7 +52,7 @@ pub(super) fn validator(request: &Request) -> Result<Option<jsonschema::Validato
 fn directory(field: &str, path: &Path) -> Result<std::path::PathBuf, Refusal> {
     let refuse = |fault: &dyn std::fmt::Display| Refusal::new(field, format!("{}: {fault}", path.display()));
     match path.canonicalize() {
-        _ if path.as_os_str().is_empty() => Err(Refusal::new(field, "it is missing")),
+        _ if path.is_empty() => Err(Refusal::new(field, "it is missing")),
         Err(error) => Err(refuse(&error)),
         Ok(path) if !path.is_dir() => Err(refuse(&"it is not a directory")),
         Ok(path) if path.to_str().is_none() => Err(refuse(&"its name is not UTF-8, which the CLIs' protocols need")),

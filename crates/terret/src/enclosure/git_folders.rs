@@ -16,6 +16,7 @@ use super::share;
 use crate::{
     Error, Result,
     harness::Shared,
+    home::walk,
     worktree::git::{Git, write},
 };
 
@@ -43,15 +44,15 @@ type Found = BTreeSet<(PathBuf, Option<PathBuf>)>;
 
 /// Each `.git`, and each folder that git would take for a bare repository. With `forces`, no folder's mode hides one.
 async fn find(root: &Path, forces: bool) -> Result<Found> {
-    let mut walks = vec![walkdir::WalkDir::new(root).into_iter()];
+    let mut walks = vec![walk(root).into_iter()];
     let mut search = move || {
         let mut found = Found::new();
-        while let Some(walk) = walks.last_mut() {
-            let entry = match walk.next() {
+        while let Some(current) = walks.last_mut() {
+            let entry = match current.next() {
                 Some(Ok(entry)) => entry,
                 Some(Err(error)) => {
                     let opened = error.path().filter(|path| forces && open_up(path));
-                    walks.extend(opened.map(|path| walkdir::WalkDir::new(path).into_iter()));
+                    walks.extend(opened.map(|path| walk(path).into_iter()));
                     continue;
                 }
                 None => {
@@ -69,7 +70,7 @@ async fn find(root: &Path, forces: bool) -> Result<Found> {
             };
             found.insert((path.to_owned(), path.read_link().ok()));
             if entry.file_type().is_dir() {
-                walk.skip_current_dir();
+                current.skip_current_dir();
             }
         }
         found
@@ -116,7 +117,8 @@ async fn read_by_git(env: &Environment, root: &Path) -> Result<Vec<PathBuf>> {
     let Ok(listed) = git.text(&["config", "--list", "--show-origin", "--null"]).await else { return Ok(Vec::new()) };
     let Ok(top) = git.text(&["rev-parse", "--show-toplevel"]).await.map(PathBuf::from) else { return Ok(Vec::new()) };
     let fields: Vec<&str> = listed.split('\0').collect();
-    let entries = || fields.chunks_exact(2).filter_map(|entry| Some((entry[0].strip_prefix("file:")?, entry[1])));
+    let entries =
+        || fields.as_chunks().0.iter().filter_map(|[origin, entry]| Some((origin.strip_prefix("file:")?, *entry)));
     let hooks = match entries().filter_map(|(_, setting)| setting.strip_prefix("core.hookspath\n")).next_back() {
         Some(path) => lexical(&top.join(env.expand_home(path))),
         None => root.join(git.text(&["rev-parse", "--git-common-dir"]).await?).join("hooks"),

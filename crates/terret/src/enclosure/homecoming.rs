@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    home::{create_private_dir, remove},
+    home::{create_private_dir, remove, walk},
     worktree::git::{Git, write},
 };
 
@@ -55,7 +55,7 @@ impl<'a> Homecoming<'a> {
     /// So that this machine's git can read it.
     fn leave_only_data(&self) -> Result<()> {
         let dot_git = self.loan.dot_git();
-        for entry in walkdir::WalkDir::new(&dot_git).min_depth(1) {
+        for entry in walk(&dot_git).min_depth(1) {
             let entry = entry.map_err(|error| Error::Io(error.to_string()))?;
             if !entry.file_type().is_dir() && !entry.file_type().is_file() {
                 fs::remove_file(entry.path()).map_err(Error::at("remove", entry.path()))?;
@@ -84,7 +84,7 @@ impl<'a> Homecoming<'a> {
         let pack = format!("{}-{}.pack", pack.display(), String::from_utf8_lossy(&name).trim());
         self.users.reading(Path::new(&pack), &["index-pack", "--stdin", "--fsck-objects"]).await?;
         let (from, to) = (dot_git.join("lfs/objects"), objects.with_file_name("lfs/objects"));
-        for file in walkdir::WalkDir::new(&from).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+        for file in walk(&from).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
             let target = to.join(file.path().strip_prefix(&from).unwrap_or(file.path()));
             if !target.exists() {
                 let copied =

@@ -9,7 +9,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use terret_protocol::limits::GIT_OPERATION_BYTES;
 
-use crate::{Error, Result, home::remove, worktree::git::write};
+use crate::{
+    Error, Result,
+    home::{remove, walk},
+    worktree::git::write,
+};
 
 const NAMES: [&str; 11] = [
     "CHERRY_PICK_HEAD",
@@ -32,7 +36,7 @@ pub(super) struct Operation(BTreeMap<PathBuf, Vec<u8>>);
 
 impl Operation {
     pub fn read(git_dir: &Path) -> Result<Self> {
-        let entries = NAMES.iter().flat_map(|name| walkdir::WalkDir::new(git_dir.join(name))).flatten();
+        let entries = NAMES.iter().flat_map(|name| walk(git_dir.join(name))).flatten();
         let files: Vec<_> = entries.filter(|entry| entry.file_type().is_file()).collect();
         let sizes = files.iter().filter_map(|file| Some(file.metadata().ok()?.len()));
         if sizes.fold(0, u64::saturating_add) > GIT_OPERATION_BYTES {

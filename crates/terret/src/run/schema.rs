@@ -28,7 +28,7 @@ fn json_in(text: &str) -> Result<Value, String> {
     let fenced = || {
         let (before, _) = text.rsplit_once("```")?;
         let (_, block) = before.rsplit_once("```")?;
-        serde_json::from_str(block.strip_prefix("json").unwrap_or(block)).ok()
+        serde_json::from_str(block.trim_prefix("json")).ok()
     };
     serde_json::from_str(text).or_else(|error| fenced().ok_or_else(|| format!("it is not JSON ({error})")))
 }

@@ -42,6 +42,7 @@ pub struct SessionInfo {
     pub vendor: String,
     /// Its name in its own tmux server.
     pub tmux_session: String,
+    #[schemars(with = "terret_protocol::TimestampSchema")]
     pub started_at: Timestamp,
     pub closed: bool,
     /// Null while it is open, and if it was stopped or tmux was killed.
@@ -191,7 +192,7 @@ impl Session {
     /// The screen as text. Once the session has ended, its last screen.
     pub async fn screen(&self) -> Result<String> {
         if let Ok(live) = self.tmux(&["capture-pane", "-p", "-J"], b"").await {
-            let mut text = String::from_utf8_lossy(&live).into_owned();
+            let mut text = String::from_utf8_lossy_owned(live);
             self.mask().text(&mut text);
             return Ok(text);
         }

@@ -25,7 +25,7 @@ pub(super) fn from_pane(directory: &Path, name: &str) -> String {
     let mut bytes = Vec::new();
     let file = open_regular_file(&directory.join("pane").join(name));
     let _ = file.and_then(|file| file.take(limits::RECORDING_BYTES).read_to_end(&mut bytes));
-    String::from_utf8_lossy(&bytes).into_owned()
+    String::from_utf8_lossy_owned(bytes)
 }
 
 /// The recording, and the screen that playing it leaves.
@@ -68,7 +68,7 @@ pub(super) fn asciicast(directory: &Path, started_at: Timestamp, mask: &Mask) ->
 /// Writes the two files that outlast a session. A killed tmux leaves no screen, and then the recording's stands in.
 pub(super) fn keep(directory: &Path, started_at: Timestamp, mask: &Mask) -> io::Result<()> {
     let (cast, replayed) = asciicast(directory, started_at, mask)?;
-    let captured = fs::read(directory.join(STOPPED)).map(|screen| String::from_utf8_lossy(&screen).into_owned());
+    let captured = fs::read(directory.join(STOPPED)).map(String::from_utf8_lossy_owned);
     let captured = captured.unwrap_or_else(|_| from_pane(directory, "screen"));
     let mut screen = if captured.is_empty() { replayed } else { captured };
     mask.text(&mut screen);

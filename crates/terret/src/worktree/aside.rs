@@ -8,7 +8,7 @@ use std::{
 
 use terret_protocol::limits;
 
-use crate::home::open_regular_file;
+use crate::home::{open_regular_file, walk};
 
 /// What [`refs_aside`] later takes for the user's own commits.
 pub(super) fn starting_points(dot_git: &Path) -> String {
@@ -20,7 +20,7 @@ pub(super) fn starting_points(dot_git: &Path) -> String {
 pub(super) fn refs_aside(dot_git: &Path, starting_points: &str) -> Vec<String> {
     let packed = read(&dot_git.join("packed-refs"));
     let packed = packed.lines().filter_map(|line| line.split_once(' ')).map(|(id, name)| (name.into(), id.into()));
-    let loose = walkdir::WalkDir::new(dot_git.join("refs")).follow_root_links(false).into_iter().flatten();
+    let loose = walk(dot_git.join("refs")).follow_root_links(false).into_iter().flatten();
     let loose = loose.filter(|entry| entry.file_type().is_file()).filter_map(|entry| {
         let name = entry.path().strip_prefix(dot_git).ok()?.to_string_lossy().into_owned();
         Some((name, read(entry.path()).trim().to_owned()))
@@ -39,5 +39,5 @@ pub(super) fn refs_aside(dot_git: &Path, starting_points: &str) -> Vec<String> {
 fn read(path: &Path) -> String {
     let mut bytes = Vec::new();
     let _ = open_regular_file(path).and_then(|file| file.take(limits::DOCUMENT_BYTES).read_to_end(&mut bytes));
-    String::from_utf8_lossy(&bytes).into_owned()
+    String::from_utf8_lossy_owned(bytes)
 }

@@ -13,6 +13,7 @@ everywhere!(the_users_own_settings_hold: on_docker);
 everywhere!(a_linked_worktree_works: on_docker);
 everywhere!(work_that_cannot_come_home_is_not_pruned: on_docker);
 everywhere!(a_new_repository_is_defused: on_docker);
+everywhere!(neither_depth_nor_modes_hide_a_repository: on_docker);
 
 fn commits_branches_and_stashes_come_home(place: &str) {
     let world = world_on(place);
@@ -147,6 +148,16 @@ fn a_new_repository_is_defused(place: &str) {
     let notes = run_on(&world, place, script, &["-C", "sub"]).notes();
     assert!(notes.contains("git finds no repository there") && notes.ends_with(": config"), "{notes}");
     assert!(world.read("sub/config").is_none() && world.read("sub/plain/.git/config").is_some());
+}
+
+fn neither_depth_nor_modes_hide_a_repository(place: &str) {
+    let world = world_on(place);
+    let plant = "deep=$(printf 'd/%.0s' $(seq 300))deep
+        for at in $deep shut/inside; do git init -q $at; git -C $at config core.fsmonitor planted; done; chmod 400 shut";
+    world.put("plant", plant);
+    let run = "run sh 'sh plant' --isolation docker -o events";
+    let ran = world.sh(&format!("ulimit -n 200; {} {run}", World::without_privilege())).ok();
+    assert!(ran.contains("/deep/.git/config") && ran.contains("shut/inside/.git/config"), "{ran}");
 }
 
 fn work_that_cannot_come_home_is_not_pruned(place: &str) {

@@ -32,7 +32,7 @@ impl Agent for Gemini {
 
     /// A thought with no subject begins with an empty heading.
     fn thought_in<'a>(&self, text: &'a str) -> &'a str {
-        text.strip_prefix("****\n").unwrap_or(text)
+        text.trim_prefix("****\n")
     }
 
     fn usage_update(&mut self, update: &Value, out: &mut Output) {
