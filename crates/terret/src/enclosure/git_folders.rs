@@ -5,6 +5,7 @@
 use std::{
     collections::BTreeSet,
     fs,
+    io::ErrorKind,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -51,7 +52,7 @@ async fn find(root: &Path, forces: bool) -> Result<Found> {
             let entry = match current.next() {
                 Some(Ok(entry)) => entry,
                 Some(Err(error)) => {
-                    let opened = error.path().filter(|path| forces && open_up(path));
+                    let opened = error.path().filter(|path| forces && open_way_into(path));
                     walks.extend(opened.map(|path| walk(path).into_iter()));
                     continue;
                 }
@@ -76,6 +77,13 @@ async fn find(root: &Path, forces: bool) -> Result<Found> {
         found
     };
     crate::blocking(move || Ok(search())).await
+}
+
+/// A folder that can be listed but not entered shows only in the errors of its children.
+fn open_way_into(folder: &Path) -> bool {
+    let was_out_of_reach = folder.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let has_opened_parent = was_out_of_reach && folder.parent().is_some_and(open_up);
+    open_up(folder) || has_opened_parent
 }
 
 /// Gives a folder's owner all rights to it. Returns whether that changed anything.

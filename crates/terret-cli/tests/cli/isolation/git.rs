@@ -155,9 +155,9 @@ fn neither_depth_nor_modes_hide_a_repository(place: &str) {
     let plant = "deep=$(printf 'd/%.0s' $(seq 300))deep
         for at in $deep shut/inside; do git init -q $at; git -C $at config core.fsmonitor planted; done; chmod 400 shut";
     world.put("plant", plant);
-    let run = "run sh 'sh plant' --isolation docker -o events";
+    let run = "terret run sh 'sh plant; echo ran' --isolation docker -o events";
     let ran = world.sh(&format!("ulimit -n 200; {} {run}", World::without_privilege())).ok();
-    assert!(ran.contains("/deep/.git/config") && ran.contains("shut/inside/.git/config"), "{ran}");
+    assert_eq!(["/deep/.git/config", "shut/inside/.git/config"].map(|name| ran.contains(name)), [true; 2], "{ran}");
 }
 
 fn work_that_cannot_come_home_is_not_pruned(place: &str) {
