@@ -63,8 +63,9 @@ def functions_of(work: Callable[[Lab], None]) -> set[str]:
 
 
 def stem(symbol: str) -> str:
-    """Without the number that tells apart functions of one name."""
-    return re.sub(r"\.(llvm\.)?\d+$", "", symbol)
+    """Without the number that tells apart functions of one name, or the crates' hashes, which each compiler changes."""
+    unnumbered = re.sub(r"\.(llvm\.)?\d+$", "", symbol)
+    return re.sub(r"(?<=Cs)[0-9A-Za-z]{8,11}(?=_\d)", lambda digits: "?" * len(digits[0]), unnumbered)
 
 
 def sizes(program: Path) -> dict[str, int]:
