@@ -19,6 +19,8 @@ from server import serving
 SCRIPT = ROOT / "crates/terret-cli/hot-code.ld"
 # Of unused code that one pattern may take in. More makes the file shorter, and slower to go out of date.
 SPARE_BYTES = 1500
+# Instances of a generic function can be alike for thousands of characters.
+LONGEST_PATTERN = 300
 
 
 def traced(lab: Lab) -> list[str]:
@@ -81,7 +83,7 @@ def prefixes(functions: list[tuple[str, int]], hot: set[str], length: int = 0) -
     if not any(name in hot for name, _ in functions):
         return
     first, is_spare = functions[0][0], sum(size for name, size in functions if name not in hot) <= SPARE_BYTES
-    if is_spare or len(first) < length:
+    if is_spare or len(first) < length or length == LONGEST_PATTERN:
         yield first[:length]
         return
     for _, alike in groupby(functions, key=lambda function: function[0][: length + 1]):
